@@ -1,0 +1,123 @@
+// Work on a stream. Kernels do nothing, and device memory reads as zeros.
+#include "driver/memory.h"
+#include "driver/streams.h"
+
+using namespace cudasim;
+
+namespace {
+
+// On success, `runs_now` is false if the work went into a graph.
+CUresult submit(CUstream handle, CUgraphNodeType type, bool* runs_now = nullptr) {
+  CUDASIM_ENTER(kNothing);
+  Stream* stream = nullptr;
+  Capture* capture = nullptr;
+  CUDASIM_TRY(open_stream(handle, &stream, &capture));
+  if (runs_now) *runs_now = !capture;
+  return capture ? capture_work(capture->graph, type) : CUDA_SUCCESS;
+}
+
+void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
+CUdeviceptr unified(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+CUresult copy_and_wait(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  CUDASIM_TRY(cuStreamSynchronize(stream));
+  return cuMemcpyAsync(to, from, bytes, stream);
+}
+
+// Modules and functions have no state; callers only check that the handle is not null.
+template <typename Handle>
+CUresult placeholder(Handle* handle) {
+  if (!handle) return CUDA_ERROR_INVALID_VALUE;
+  *handle = reinterpret_cast<Handle>(uintptr_t{0x1000});
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  bool runs_now = false;
+  CUDASIM_TRY(submit(stream, CU_GRAPH_NODE_TYPE_MEMCPY, &runs_now));
+  if (bytes == 0) return CUDA_SUCCESS;
+  if (!to || !from) return CUDA_ERROR_INVALID_VALUE;
+  if (!runs_now || is_device_address(to)) return CUDA_SUCCESS;
+  if (is_device_address(from)) {
+    std::memset(host(to), 0, bytes);
+  } else {
+    std::memmove(host(to), host(from), bytes);
+  }
+  return CUDA_SUCCESS;
+}
+CUDASIM_PER_THREAD_TWIN(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream), to,
+                        from, bytes, stream)
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return copy_and_wait(to, from, bytes, CU_STREAM_LEGACY);
+}
+
+CUresult cuMemcpy_ptds(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return copy_and_wait(to, from, bytes, CU_STREAM_PER_THREAD);
+}
+
+CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void* from, size_t bytes) {
+  return cuMemcpy(to, unified(from), bytes);
+}
+CUresult cuMemcpyDtoH_v2(void* to, CUdeviceptr from, size_t bytes) {
+  return cuMemcpy(unified(to), from, bytes);
+}
+
+CUresult cuMemcpyDtoH_v2_ptds(void* to, CUdeviceptr from, size_t bytes) {
+  return cuMemcpy_ptds(unified(to), from, bytes);
+}
+
+CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return cuMemcpyAsync(unified(to), from, bytes, stream);
+}
+CUDASIM_PER_THREAD_TWIN(cuMemcpyDtoHAsync_v2, (void* to, CUdeviceptr from, size_t bytes, CUstream stream), to,
+                        from, bytes, stream)
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+  bool runs_now = false;
+  CUDASIM_TRY(submit(stream, CU_GRAPH_NODE_TYPE_MEMSET, &runs_now));
+  if (bytes == 0) return CUDA_SUCCESS;
+  if (!to) return CUDA_ERROR_INVALID_VALUE;
+  if (runs_now && !is_device_address(to)) std::memset(host(to), value, bytes);
+  return CUDA_SUCCESS;
+}
+CUDASIM_PER_THREAD_TWIN(cuMemsetD8Async, (CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream),
+                        to, value, bytes, stream)
+
+CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        CUstream stream, void**, void**) {
+  return submit(stream, CU_GRAPH_NODE_TYPE_KERNEL);
+}
+
+CUresult cuLaunchKernel_ptsz(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                             CUstream stream, void**, void**) {
+  return submit(stream ? stream : CU_STREAM_PER_THREAD, CU_GRAPH_NODE_TYPE_KERNEL);
+}
+
+// Host functions run on the calling thread, outside the lock.
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
+  bool runs_now = false;
+  CUDASIM_TRY(submit(stream, CU_GRAPH_NODE_TYPE_HOST, &runs_now));
+  if (runs_now) function(data);
+  return CUDA_SUCCESS;
+}
+CUDASIM_PER_THREAD_TWIN(cuLaunchHostFunc, (CUstream stream, CUhostFn function, void* data), stream, function,
+                        data)
+
+CUresult cuModuleLoad(CUmodule* module, const char*) { return placeholder(module); }
+CUresult cuModuleLoadData(CUmodule* module, const void*) { return placeholder(module); }
+CUresult cuModuleLoadDataEx(CUmodule* module, const void*, unsigned, CUjit_option*, void**) {
+  return placeholder(module);
+}
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return placeholder(function); }
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int, size_t) {
+  *blocks = 2;
+  return CUDA_SUCCESS;
+}
+
+}  // extern "C"

@@ -1,0 +1,77 @@
+"""Starts processes on the simulated CUDA device, and controls the device from inside them.
+
+include/simulator.h says what each control and counter means.
+"""
+
+import ctypes
+import functools
+import os
+from pathlib import Path
+
+
+def environment(
+    build_dir: Path,
+    capacity: int | None = None,
+    devices: int = 1,
+    pytorch: bool = True,
+    cuda_major: int = 13,
+) -> dict[str, str]:
+    """Returns the variables to add to a child's environment. `cuda_major` is that of the PyTorch build."""
+    libraries = build_dir.resolve() / "simulator"
+    if not (libraries / "libcuda.so.1").exists():
+        raise FileNotFoundError(f"the simulator is not built in {libraries}")
+    variables = {
+        "LD_LIBRARY_PATH": ":".join(filter(None, [str(libraries), os.environ.get("LD_LIBRARY_PATH")])),
+        "CUDASIM_DEVICES": str(devices),
+    }
+    if capacity is not None:
+        variables["CUDASIM_CAPACITY"] = str(capacity)
+    if pytorch:
+        # PyTorch's RPATH beats LD_LIBRARY_PATH, but not a library that is already loaded.
+        variables["LD_PRELOAD"] = ":".join(
+            str(libraries / f"lib{name}.so.{cuda_major}") for name in ("cudart", "cublas", "cublasLt")
+        )
+    return variables
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _counter(name: str, *arguments: int) -> int:
+    function = getattr(_driver(), name)
+    function.restype = ctypes.c_uint64
+    return int(function(*arguments))
+
+
+def set_capacity(device: int, size: int) -> None:
+    _driver().cudasim_set_capacity(device, ctypes.c_uint64(size))
+
+
+def set_other_process_bytes(device: int, size: int) -> None:
+    _driver().cudasim_set_other_process_bytes(device, ctypes.c_uint64(size))
+
+
+def hold_events(hold: bool) -> None:
+    _driver().cudasim_hold_events(int(hold))
+
+
+def device_bytes(device: int = 0) -> int:
+    return _counter("cudasim_device_bytes", device)
+
+
+def peak_device_bytes(device: int = 0) -> int:
+    return _counter("cudasim_peak_device_bytes", device)
+
+
+def pinned_bytes() -> int:
+    return _counter("cudasim_pinned_bytes")
+
+
+def managed_bytes() -> int:
+    return _counter("cudasim_managed_bytes")
+
+
+def capture_violations() -> int:
+    return _counter("cudasim_capture_violations")

@@ -57,10 +57,10 @@ sim_generate_exports(cublas ${CUDA_LIBRARY_DIR}/libcublas.so.13)
 sim_generate_exports(cublas_lt ${CUDA_LIBRARY_DIR}/libcublasLt.so.13)
 
 sim_add_library(sim_driver libcuda.so.1 EXPORTS "cu*" SOURCES
-  driver/address_space.cpp driver/arrays.cpp driver/capture.cpp driver/contexts.cpp driver/devices.cpp
-  driver/events.cpp driver/graphs.cpp driver/linear_memory.cpp driver/lookup.cpp driver/machine.cpp
-  driver/pools.cpp driver/sharing.cpp driver/streams.cpp driver/virtual_memory.cpp driver/work.cpp
-  driver_exports.cpp)
+  driver/address_space.cpp driver/arrays.cpp driver/capture.cpp driver/contents.cpp driver/contexts.cpp
+  driver/devices.cpp driver/events.cpp driver/graphs.cpp driver/linear_memory.cpp driver/lookup.cpp
+  driver/machine.cpp driver/pools.cpp driver/sharing.cpp driver/streams.cpp driver/virtual_memory.cpp
+  driver/work.cpp driver_exports.cpp)
 
 sim_add_library(sim_nvml libnvidia-ml.so.1 EXPORTS "nvml*" SOURCES libraries/nvml.cpp)
 target_link_libraries(sim_nvml PRIVATE sim_driver)
@@ -88,5 +88,13 @@ add_library(sim_runtime_static STATIC ${runtime_sources} runtime/abi13.cpp)
 sim_configure(sim_runtime_static)
 set_target_properties(sim_runtime_static PROPERTIES OUTPUT_NAME cudart_static CXX_VISIBILITY_PRESET hidden
                                                     ARCHIVE_OUTPUT_DIRECTORY ${output_dir})
-target_link_options(sim_runtime_static INTERFACE LINKER:-rpath,${output_dir})
+# -u pulls in the members with behaviour, which the weak generated exports could otherwise stand in for.
+target_link_options(sim_runtime_static INTERFACE LINKER:-rpath,${output_dir},-u,cudaMalloc,-u,cudaStreamCreate)
 add_dependencies(sim_runtime_static sim_driver sim_runtime_objects)
+
+add_executable(simulator_test simulator_test.cpp)
+target_link_libraries(simulator_test PRIVATE sim_runtime sim_driver sim_nvml GTest::gtest_main ${CMAKE_DL_LIBS})
+set_target_properties(simulator_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+# RPATH, unlike RUNPATH, keeps a real toolkit in LD_LIBRARY_PATH from winning.
+target_link_options(simulator_test PRIVATE LINKER:--disable-new-dtags)
+add_test(NAME simulator_test COMMAND simulator_test)

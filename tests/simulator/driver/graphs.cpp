@@ -92,19 +92,21 @@ CUresult add_free_node(CUgraphNode* handle, Graph* graph, CUdeviceptr address) {
   return add_node(handle, graph, {CU_GRAPH_NODE_TYPE_MEM_FREE, std::move(block)});
 }
 
+// Whether the node's allocation is still live from an earlier launch.
+bool left_over(const Node& node) { return node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && node.block->live(); }
+
 // Reserves what a launch needs at its peak, so that the launch cannot fail halfway.
 CUresult reserve_peak(const Executable& executable) {
   int64_t growth[kMaxDevices] = {};
   int64_t peak[kMaxDevices] = {};
   for (const Node& node : executable.memory_nodes) {
-    const GraphBlock& block = *node.block;
-    const auto bytes = static_cast<int64_t>(block.bytes);
-    if (node.type == CU_GRAPH_NODE_TYPE_MEM_FREE) {
-      growth[block.device] -= bytes;
-    } else if (!block.live()) {
-      growth[block.device] += bytes;
-    }
-    peak[block.device] = std::max(peak[block.device], growth[block.device]);
+    if (left_over(node)) growth[node.block->device] -= static_cast<int64_t>(node.block->bytes);
+  }
+  for (const Node& node : executable.memory_nodes) {
+    const CUdevice device = node.block->device;
+    const auto bytes = static_cast<int64_t>(node.block->bytes);
+    growth[device] += node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC ? bytes : -bytes;
+    peak[device] = std::max(peak[device], growth[device]);
   }
   for (CUdevice device = 0; device < device_count(); ++device) {
     if (peak[device] > 0) CUDASIM_TRY(reserve_of(device).make_room(peak[device]));
@@ -114,15 +116,19 @@ CUresult reserve_peak(const Executable& executable) {
 
 CUresult launch(const Executable& executable) {
   for (const Node& node : executable.memory_nodes) {
-    const bool allocates = node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC;
-    if (allocates && node.block->live() && !executable.auto_free) return CUDA_ERROR_INVALID_VALUE;
-    if (!allocates && !node.block->live() && !node.block->freed_by_owner) return CUDA_ERROR_INVALID_VALUE;
+    const bool frees_nothing =
+        node.type == CU_GRAPH_NODE_TYPE_MEM_FREE && !node.block->freed_by_owner && !node.block->live();
+    if (frees_nothing || (left_over(node) && !executable.auto_free)) return CUDA_ERROR_INVALID_VALUE;
   }
   CUDASIM_TRY(reserve_peak(executable));
   for (const Node& node : executable.memory_nodes) {
+    if (left_over(node)) remove_allocation(node.block->range.address());
+  }
+  for (const Node& node : executable.memory_nodes) {
     const GraphBlock& block = *node.block;
-    remove_allocation(block.range.address());  // For an allocation node, this is the automatic free.
-    if (node.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
+    if (node.type == CU_GRAPH_NODE_TYPE_MEM_FREE) {
+      remove_allocation(block.range.address());
+    } else {
       add_allocation({block.range.address(), block.bytes, Kind::kStreamOrdered, block.device, nullptr,
                       std::make_shared<Residence>(node.block)});
     }

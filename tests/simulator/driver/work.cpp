@@ -1,22 +1,23 @@
-// Work on a stream. Kernels do nothing, and device memory reads as zeros.
-#include "driver/memory.h"
+// Work on a stream. Kernels compute nothing.
+#include "driver/contents.h"
 #include "driver/streams.h"
 
 using namespace cudasim;
 
 namespace {
 
-// On success, `runs_now` is false if the work went into a graph.
-CUresult submit(CUstream handle, CUgraphNodeType type, bool* runs_now = nullptr) {
+// Calls `run` under the lock, unless the stream is capturing: then the work becomes a node of the graph.
+template <typename Work>
+CUresult submit(CUstream handle, CUgraphNodeType type, Work run) {
   CUDASIM_ENTER(kNothing);
   Stream* stream = nullptr;
   Capture* capture = nullptr;
   CUDASIM_TRY(open_stream(handle, &stream, &capture));
-  if (runs_now) *runs_now = !capture;
-  return capture ? capture_work(capture->graph, type) : CUDA_SUCCESS;
+  if (capture) return capture_work(capture->graph, type);
+  run();
+  return CUDA_SUCCESS;
 }
 
-void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 CUdeviceptr unified(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
 CUresult copy_and_wait(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
@@ -37,17 +38,9 @@ CUresult placeholder(Handle* handle) {
 extern "C" {
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  bool runs_now = false;
-  CUDASIM_TRY(submit(stream, CU_GRAPH_NODE_TYPE_MEMCPY, &runs_now));
   if (bytes == 0) return CUDA_SUCCESS;
   if (!to || !from) return CUDA_ERROR_INVALID_VALUE;
-  if (!runs_now || is_device_address(to)) return CUDA_SUCCESS;
-  if (is_device_address(from)) {
-    std::memset(host(to), 0, bytes);
-  } else {
-    std::memmove(host(to), host(from), bytes);
-  }
-  return CUDA_SUCCESS;
+  return submit(stream, CU_GRAPH_NODE_TYPE_MEMCPY, [&] { copy_contents(to, from, bytes); });
 }
 CUDASIM_PER_THREAD_TWIN(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream), to,
                         from, bytes, stream)
@@ -78,30 +71,27 @@ CUDASIM_PER_THREAD_TWIN(cuMemcpyDtoHAsync_v2, (void* to, CUdeviceptr from, size_
                         from, bytes, stream)
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
-  bool runs_now = false;
-  CUDASIM_TRY(submit(stream, CU_GRAPH_NODE_TYPE_MEMSET, &runs_now));
   if (bytes == 0) return CUDA_SUCCESS;
   if (!to) return CUDA_ERROR_INVALID_VALUE;
-  if (runs_now && !is_device_address(to)) std::memset(host(to), value, bytes);
-  return CUDA_SUCCESS;
+  return submit(stream, CU_GRAPH_NODE_TYPE_MEMSET, [&] { fill_contents(to, value, bytes); });
 }
 CUDASIM_PER_THREAD_TWIN(cuMemsetD8Async, (CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream),
                         to, value, bytes, stream)
 
 CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                         CUstream stream, void**, void**) {
-  return submit(stream, CU_GRAPH_NODE_TYPE_KERNEL);
+  return submit(stream, CU_GRAPH_NODE_TYPE_KERNEL, forget_contents);
 }
 
 CUresult cuLaunchKernel_ptsz(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                              CUstream stream, void**, void**) {
-  return submit(stream ? stream : CU_STREAM_PER_THREAD, CU_GRAPH_NODE_TYPE_KERNEL);
+  return submit(stream ? stream : CU_STREAM_PER_THREAD, CU_GRAPH_NODE_TYPE_KERNEL, forget_contents);
 }
 
 // Host functions run on the calling thread, outside the lock.
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
   bool runs_now = false;
-  CUDASIM_TRY(submit(stream, CU_GRAPH_NODE_TYPE_HOST, &runs_now));
+  CUDASIM_TRY(submit(stream, CU_GRAPH_NODE_TYPE_HOST, [&] { runs_now = true; }));
   if (runs_now) function(data);
   return CUDA_SUCCESS;
 }

@@ -159,10 +159,11 @@ cudaError_t with_driver(Call call) {
 template <typename Call>
 cudaError_t with_context(Call call, DefaultStream default_stream = DefaultStream::kLegacy) {
   CUresult result = CUDA_SUCCESS;
-  do {
+  for (int attempt = 0; attempt < 2; ++attempt) {
     result = bind_context();
     if (result == CUDA_SUCCESS) result = call(started_driver(default_stream));
-  } while (result == CUDA_ERROR_CONTEXT_IS_DESTROYED && restart_primary_context());
+    if (result != CUDA_ERROR_CONTEXT_IS_DESTROYED || !restart_primary_context()) break;
+  }
   return report(result);
 }
 

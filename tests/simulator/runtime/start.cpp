@@ -89,9 +89,14 @@ CUresult retain_primary(int device) {
   return result;
 }
 
-bool release_primary(int device) {
-  return primaries[device].retained.exchange(false) &&
-         legacy_driver.cuDevicePrimaryCtxRelease(device) == CUDA_SUCCESS;
+// Gives up our reference to a context that was reset. Another thread may have started it again already.
+void release_if_reset(int device) {
+  unsigned flags = 0;
+  int active = 0;
+  pthread_mutex_lock(&primaries_mutex);
+  legacy_driver.cuDevicePrimaryCtxGetState(device, &flags, &active);
+  if (!active && primaries[device].retained.exchange(false)) legacy_driver.cuDevicePrimaryCtxRelease(device);
+  pthread_mutex_unlock(&primaries_mutex);
 }
 
 CUresult choose_device(int device) {
@@ -131,7 +136,7 @@ CUresult reset_device() {
     if (primary_device(context) < 0) return CUDA_SUCCESS;
   }
   CUDASIM_TRY(legacy_driver.cuDevicePrimaryCtxReset(device));
-  release_primary(device);
+  release_if_reset(device);
   return CUDA_SUCCESS;
 }
 
@@ -174,7 +179,8 @@ bool restart_primary_context() {
   CUcontext context = nullptr;
   if (legacy_driver.cuCtxGetCurrent(&context) != CUDA_SUCCESS) return false;
   const int device = primary_device(context);
-  return device >= 0 && release_primary(device);
+  if (device >= 0) release_if_reset(device);
+  return device >= 0;
 }
 
 cudaError_t report(CUresult result) {

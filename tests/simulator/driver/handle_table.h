@@ -22,7 +22,8 @@ class HandleTable {
     const size_t slot = vacant_.back();
     vacant_.pop_back();
     slots_[slot] = std::make_unique<Object>(std::move(object));
-    return (Handle)(base_ + slot * kStride);
+    const uint64_t value = base_ + slot * kStride;
+    return (Handle)value;  // Some handles are pointers and some integers.
   }
 
   // The pointer stays valid until the object is removed.

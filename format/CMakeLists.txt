@@ -1,0 +1,11 @@
+add_library(format STATIC
+  batch.cpp checkpoint.cpp definitions.cpp file.cpp ledger.cpp live_state.cpp replay.cpp
+  segment_decoder.cpp segment_encoder.cpp segment_store.cpp settings.cpp site.cpp staging.cpp
+  trace.cpp values.cpp)
+target_include_directories(format PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(format PUBLIC XXH_INLINE_ALL)
+
+# Static, so that the preload never takes a soname from the host.
+find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
+find_package(tsl-robin-map REQUIRED)
+target_link_libraries(format PUBLIC tsl::robin_map PRIVATE ${ZSTD_ARCHIVE})

@@ -1,0 +1,48 @@
+// The types of record, and lists of them as chunks store them.
+#pragma once
+
+#include <functional>
+
+#include "format/bytes.h"
+
+namespace gpumemtrace {
+
+constexpr uint8_t kFormatVersion = 1;
+
+// The numbers are part of the format. Readers skip those that they do not know.
+enum class Record : uint8_t {
+  event = 1,  // in the staging ring only: chunks store events in columns
+  epoch = 2,  // forget every definition
+  code = 3,
+  stack = 4,
+  site = 5,
+  fact = 6,
+
+  // In checkpoints only.
+  counters = 16,
+  device = 17,
+  entry = 18,
+  span = 19,
+};
+
+using RecordSink = std::function<void(Record, std::string_view payload)>;
+
+inline void append_record(ByteWriter& list, Record type, std::string_view payload) {
+  list.number(static_cast<uint8_t>(type)).text(payload);
+}
+
+inline void for_each_record(std::string_view list, const RecordSink& sink) {
+  for (ByteReader in(list); !in.done();) {
+    const uint64_t type = in.number();
+    const std::string_view payload = in.text();
+    if (type <= UINT8_MAX) sink(static_cast<Record>(type), payload);
+  }
+}
+
+inline std::string epoch_record(uint64_t next_event) { return ByteWriter().number(next_event).take(); }
+
+inline std::string fact_record(std::string_view name, std::string_view value) {
+  return ByteWriter().text(name).text(value).take();
+}
+
+}  // namespace gpumemtrace

@@ -1,0 +1,80 @@
+#include "format/segment_store.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+namespace gpumemtrace {
+namespace {
+
+// Wrapping gives up this fraction of the history at a time.
+constexpr uint64_t kSegmentsPerBudget = 16;
+// Bounds the replay that precedes a window.
+constexpr uint64_t kEventsPerSegment = 1 << 20;
+
+}  // namespace
+
+void SegmentStore::begin_segment(const Checkpoint& checkpoint, uint64_t staging_offset) {
+  unwritten_ = encoder_.begin();
+  for (const std::string& part : checkpoint.parts) {
+    const auto type =
+        &part == &checkpoint.parts.back() ? ChunkType::checkpoint_end : ChunkType::checkpoint_part;
+    unwritten_ += encoder_.chunk(
+        {.type = type, .next_event = checkpoint.next_event, .staging_offset = staging_offset}, part);
+  }
+  next_event_ = checkpoint.next_event;
+  checkpoint_bytes_ = unwritten_.size();
+  unwritten_segment_ = {segments_.empty() ? 0 : segments_.back().number + 1, next_event_, 0};
+}
+
+void SegmentStore::add(const Batch& batch, uint64_t next_event, uint64_t staging_offset) {
+  batch.encode(raw_);
+  unwritten_ = encoder_.chunk({.next_event = next_event, .staging_offset = staging_offset}, raw_);
+  next_event_ = next_event;
+}
+
+void SegmentStore::flush() {
+  make_room(unwritten_.size());
+  if (unwritten_segment_) {
+    // A segment gets its name only once its checkpoint is whole.
+    const std::string path = path_of(*unwritten_segment_);
+    File file(path + ".partial", O_WRONLY | O_CREAT);
+    file.write(0, unwritten_);
+    file.close();
+    if (std::rename(file.path().c_str(), path.c_str()) != 0) throw_errno("cannot make " + path);
+    segments_.push_back(*std::exchange(unwritten_segment_, std::nullopt));
+  } else {
+    File file(path_of(segments_.back()), O_WRONLY);
+    file.write(segments_.back().bytes, unwritten_);
+    file.close();
+  }
+  segments_.back().bytes += unwritten_.size();
+  total_bytes_ += unwritten_.size();
+  unwritten_ = {};
+  make_room(0);
+}
+
+// The newest complete segment is never deleted: its checkpoint is the only copy of the state.
+void SegmentStore::make_room(uint64_t bytes) {
+  while (segments_.size() > 1 && total_bytes_ + bytes > budget_) {
+    unlink(path_of(segments_.front()).c_str());
+    total_bytes_ -= segments_.front().bytes;
+    segments_.pop_front();
+  }
+}
+
+bool SegmentStore::wants_rotation() const {
+  const StoredSegment& newest = segments_.back();
+  // Waiting for as much history as checkpoint keeps a large state from being written over and over.
+  if (newest.bytes < 2 * checkpoint_bytes_) return false;
+  return newest.bytes >= budget_ / kSegmentsPerBudget ||
+         next_event_ - newest.first_event >= kEventsPerSegment;
+}
+
+void SegmentStore::rename_folder(const std::string& folder) {
+  if (std::rename(folder_.c_str(), folder.c_str()) != 0) throw_errno("cannot make " + folder);
+  folder_ = folder;
+}
+
+}  // namespace gpumemtrace

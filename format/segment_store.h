@@ -1,0 +1,54 @@
+// The ring of segment files in a trace's folder, kept within a budget.
+#pragma once
+
+#include <deque>
+
+#include "format/batch.h"
+#include "format/checkpoint.h"
+#include "format/segment.h"
+
+namespace gpumemtrace {
+
+// Encoding and writing are apart, so that a failed write can be tried again with the same bytes.
+// No descriptor stays open between writes: a host that closes and reuses them all cannot misdirect ours.
+class SegmentStore {
+ public:
+  struct StoredSegment {
+    uint64_t number = 0;
+    uint64_t first_event = 0;
+    uint64_t bytes = 0;
+  };
+
+  SegmentStore(std::string folder, uint64_t budget) : folder_(std::move(folder)), budget_(budget) {}
+
+  // Each of these needs the previous one to have been flushed.
+  void begin_segment(const Checkpoint& checkpoint, uint64_t staging_offset);
+  void add(const Batch& batch, uint64_t next_event, uint64_t staging_offset);
+  // Throws std::system_error, after which it may be called again.
+  void flush();
+
+  bool wants_rotation() const;
+  // A checkpoint can be so large that keeping the state takes more than the budget.
+  bool over_budget() const { return total_bytes_ > budget_; }
+  const std::deque<StoredSegment>& segments() const { return segments_; }
+  std::string path_of(const StoredSegment& segment) const {
+    return folder_ + "/" + segment_name(segment.number);
+  }
+  const std::string& folder() const { return folder_; }
+  void rename_folder(const std::string& folder);
+
+ private:
+  void make_room(uint64_t bytes);
+
+  std::string folder_;
+  uint64_t budget_;
+  SegmentEncoder encoder_;
+  std::deque<StoredSegment> segments_;
+  uint64_t total_bytes_ = 0;
+  uint64_t checkpoint_bytes_ = 0;
+  uint64_t next_event_ = 0;
+  std::string raw_, unwritten_;
+  std::optional<StoredSegment> unwritten_segment_;
+};
+
+}  // namespace gpumemtrace

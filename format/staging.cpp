@@ -1,0 +1,136 @@
+#include "format/staging.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "format/hash.h"
+
+namespace gpumemtrace {
+namespace {
+
+// Records are padded to 8 bytes, so this header never wraps around the ring's end. A payload may.
+struct StagedRecord {
+  uint32_t checksum;
+  uint32_t type : 8;
+  uint32_t size : 24;
+};
+static_assert(sizeof(StagedRecord) == 8);
+
+constexpr uint64_t staged_size(size_t payload) { return sizeof(StagedRecord) + ((payload + 7) & ~size_t{7}); }
+
+// The offset is mixed in so that a record from an earlier lap does not pass.
+uint32_t checksum(uint64_t offset, uint8_t type, std::string_view payload) {
+  return XXH3_64bits_withSeed(payload.data(), payload.size(), offset << 8 | type);
+}
+
+StagingHeader read_header(const File& file) {
+  const std::string bytes = file.read(0, sizeof(StagingHeader));
+  check_magic(bytes, kStagingMagic);
+  if (bytes.size() < sizeof(StagingHeader)) throw FormatError("the file is cut short");
+  StagingHeader header{};
+  std::memcpy(&header, bytes.data(), sizeof header);
+  if (!std::has_single_bit(header.capacity) || header.capacity < kStagingHeaderBytes ||
+      header.capacity > kMaxStagingBytes) {
+    throw FormatError("its header is damaged");
+  }
+  return header;
+}
+
+}  // namespace
+
+StagingRing StagingRing::in_file(const std::string& path, size_t capacity) {
+  const size_t file_size = kStagingHeaderBytes + capacity;
+  // Passing this limit would raise SIGXFSZ on the job's own thread.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < file_size) {
+    errno = EFBIG;
+    throw_errno("cannot make " + path);
+  }
+  const File file(path, O_RDWR | O_CREAT | O_EXCL);
+  // A store to a page without disk behind it would be a SIGBUS.
+  errno = posix_fallocate(file.fd(), 0, static_cast<off_t>(file_size));
+  if (errno != 0) throw_errno("cannot reserve space for " + path);
+  // The mapping keeps this lock after the descriptor is closed.
+  flock(file.fd(), LOCK_EX | LOCK_NB);
+  return {file.fd(), capacity, path};
+}
+
+StagingRing StagingRing::in_memory(size_t capacity) { return {-1, capacity, "memory"}; }
+
+StagingRing::StagingRing(int fd, size_t capacity, const std::string& name) : capacity_(capacity) {
+  const size_t size = kStagingHeaderBytes + capacity;
+  void* mapping =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
+  if (mapping == MAP_FAILED) throw_errno("cannot map " + name);
+  madvise(mapping, size, MADV_DONTFORK);
+  header_ = static_cast<StagingHeader*>(mapping);
+  header_->capacity = capacity;
+  versioned(kStagingMagic).copy(header_->magic, kMagicBytes);
+}
+
+StagingRing::~StagingRing() {
+  if (header_) munmap(header_, kStagingHeaderBytes + capacity_);
+}
+
+bool StagingRing::append(Record type, std::string_view payload) {
+  const uint64_t offset = committed();
+  const uint64_t end = offset + staged_size(payload.size());
+  if (end - released() > capacity_) return false;
+
+  const auto type_number = static_cast<uint8_t>(type);
+  const StagedRecord record{checksum(offset, type_number, payload), type_number,
+                            static_cast<uint32_t>(payload.size())};
+  std::memcpy(ring() + (offset & (capacity_ - 1)), &record, sizeof record);
+  const size_t start = (offset + sizeof record) & (capacity_ - 1);
+  const size_t before_wrap = payload.copy(ring() + start, capacity_ - start);
+  payload.copy(ring(), payload.size(), before_wrap);
+  std::atomic_ref(header_->committed).store(end, std::memory_order_release);
+  return true;
+}
+
+uint64_t read_staged(std::string_view ring, uint64_t begin, uint64_t end, Batch& batch) {
+  batch.events.clear();
+  ByteWriter records;
+  std::string unwrapped;
+  const size_t mask = ring.size() - 1;
+  uint64_t offset = begin;
+  while (offset < end && offset % sizeof(StagedRecord) == 0) {
+    StagedRecord record{};
+    std::memcpy(&record, ring.data() + (offset & mask), sizeof record);
+    const auto type = static_cast<Record>(record.type);
+    if (staged_size(record.size) > end - offset || (type == Record::epoch && offset != begin)) break;
+
+    std::string_view payload = ring.substr((offset + sizeof record) & mask, record.size);
+    if (payload.size() < record.size) {
+      payload = unwrapped.assign(payload).append(ring.substr(0, record.size - payload.size()));
+    }
+    if (checksum(offset, record.type, payload) != record.checksum) break;
+
+    if (type == Record::event) {
+      payload.copy(reinterpret_cast<char*>(&batch.events.emplace_back()), sizeof(Event));
+    } else {
+      append_record(records, type, payload);
+    }
+    offset += staged_size(record.size);
+  }
+  batch.records = records.take();
+  return offset;
+}
+
+StagingCopy::StagingCopy(const File& file) {
+  writer_alive = flock(file.fd(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  const StagingHeader before = read_header(file);
+  ring = file.read(kStagingHeaderBytes, before.capacity);
+  ring.resize(before.capacity);  // what a cut file lacks then fails its checksums
+  end = before.committed;
+  events = before.events;
+  // Only what was still unreleased after the copy is sure not to have been overwritten during it.
+  begin = std::min(read_header(file).released, end);
+  if (end - begin > ring.size()) throw FormatError("its header is damaged");
+}
+
+}  // namespace gpumemtrace

@@ -1,0 +1,94 @@
+#include "converter/commands/convert.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "converter/commands/pickles.h"
+#include "converter/commands/trace_options.h"
+#include "converter/export/description.h"
+#include "converter/traces/saved_dumps.h"
+#include "converter/traces/stranded_staging.h"
+
+namespace gpumemtrace {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_pickle(const std::optional<fs::path>& path) { return path && path->extension() == ".pickle"; }
+
+fs::path default_folder(const Source& source) {
+  if (source.dump_index) return source.folder.parent_path();
+  return source.output_folder().value_or(source.folder) / kFinalFolder;
+}
+
+bool dumped_at_exit(const LiveState& state) {
+  return std::any_of(state.dumps.begin(), state.dumps.end(),
+                     [](const Entry& dump) { return DumpMarker(dump).reason == DumpReason::exit; });
+}
+
+// Does what the end of the process left undone.
+void tidy_up(const OpenTrace& trace, Symbolizer& symbolizer, Result& result) {
+  if (trace.source().dump_index) return;
+  try {
+    bring_staging_home(trace.folder());
+  } catch (const std::runtime_error& error) {
+    result.notes.push_back(fmt::format("its staging file stays in /dev/shm: {}", error.what()));
+  }
+  finish_dumps(trace, symbolizer, result);
+}
+
+void convert_trace(const OpenTrace& trace, const Conversion& conversion, Symbolizer& symbolizer,
+                   Result& result) {
+  tidy_up(trace, symbolizer, result);
+  if (conversion.exit_dump_suffices && dumped_at_exit(trace.final_state())) return;
+
+  const Source& source = trace.source();
+  const fs::path path = is_pickle(conversion.output)
+                            ? *conversion.output
+                            : conversion.output.value_or(default_folder(source)) / pickle_name(source);
+  write_pickle(trace, choose_window(trace, conversion.window), path, symbolizer, result);
+  const bool is_own_pickle = !conversion.output && conversion.window.part == WindowRequest::Part::automatic;
+  if (source.dump_index && is_own_pickle) mark_converted(source.folder, path.filename());
+
+  for (std::string& notice : notices(trace.final_state())) result.notes.push_back(std::move(notice));
+  if (trace.ending() == Trace::Ending::out_of_reach) {
+    result.notes.emplace_back("its last quarter second is out of reach, in the memory of its own node");
+  }
+}
+
+ExitStatus run(const Arguments& arguments) {
+  const Conversion conversion{read_window(arguments), arguments.value("--output"), read_printing(arguments)};
+  const Selection selection = select_sources(*arguments.value("PATH"), read_filter(arguments));
+  if (is_pickle(conversion.output) && selection.sources.size() > 1) {
+    throw UsageError(fmt::format("{} can hold one trace, not {}; choose with --rank, or give -o a folder",
+                                 conversion.output->string(), selection.sources.size()));
+  }
+  return convert(selection, conversion);
+}
+
+}  // namespace
+
+ExitStatus convert(const Selection& selection, const Conversion& conversion) {
+  Symbolizer symbolizer;
+  // These come first, so that the plain names go to the newest files. Their troubles are told, but the
+  // status is that of the traces that were asked for.
+  if (!selection.superseded.empty()) {
+    for_each_trace({selection.superseded}, Printing::log,
+                   [&](const OpenTrace& trace, Result& result) { tidy_up(trace, symbolizer, result); });
+  }
+  return for_each_trace(selection, conversion.printing, [&](const OpenTrace& trace, Result& result) {
+    convert_trace(trace, conversion, symbolizer, result);
+  });
+}
+
+Command convert_command() {
+  return {.name = "convert",
+          .summary = "Write pickles for https://pytorch.org/memory_viz",
+          .example = "gpumemtrace convert gpumemtrace-out --steps 2-5 --rank 0 -o steps.pickle",
+          .options = window_options(
+              {{"--output", "OUT", "A folder, or a .pickle file for one rank (default: PATH/final)", "-o"}}),
+          .run = run};
+}
+
+}  // namespace gpumemtrace

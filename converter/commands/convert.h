@@ -1,0 +1,18 @@
+// `gpumemtrace convert`, which `gpumemtrace run` also does when its job has ended.
+#pragma once
+
+#include "converter/commands/each_trace.h"
+#include "converter/traces/window.h"
+
+namespace gpumemtrace {
+
+struct Conversion {
+  WindowRequest window;
+  std::optional<std::filesystem::path> output;  // a folder, or a .pickle file
+  Printing printing = Printing::text;
+  bool exit_dump_suffices = false;  // then a process that dumped as it exited gets no second final pickle
+};
+
+ExitStatus convert(const Selection& selection, const Conversion& conversion);
+
+}  // namespace gpumemtrace

@@ -1,0 +1,115 @@
+#include "converter/commands/each_trace.h"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <mutex>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "converter/commands/messages.h"
+#include "converter/export/json_text.h"
+
+namespace gpumemtrace {
+namespace {
+
+// More would only compete for the disk, on a login node that others share.
+constexpr size_t kMaxThreads = 8;
+
+// Not at the start of the program, because the job of `gpumemtrace run` would inherit these.
+void prepare_process() {
+  // An open trace holds a descriptor for each of its segments.
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+  // Makes a file size limit a failed write, after which the partial file is removed.
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+class Progress {
+ public:
+  explicit Progress(size_t total) : total_(total), shown_(isatty(STDERR_FILENO) != 0) { advance(0); }
+  ~Progress() {
+    if (shown_) std::fputs("\r\033[K", stderr);
+  }
+
+  void advance(size_t count) {
+    const std::lock_guard lock(mutex_);
+    done_ += count;
+    if (shown_) std::fprintf(stderr, "\rgpumemtrace: %zu of %zu traces done", done_, total_);
+  }
+
+ private:
+  std::mutex mutex_;
+  size_t done_ = 0;
+  size_t total_;
+  bool shown_;
+};
+
+void run_job(const Source& source, const TraceJob& job, Result& result) {
+  std::optional<OpenTrace> trace;
+  try {
+    job(trace.emplace(source), result);
+  } catch (const std::exception& error) {
+    result.errors.emplace_back(error.what());
+  }
+  if (!trace) return;
+  for (std::string& loss : trace->losses()) result.losses.push_back(std::move(loss));
+}
+
+void run_jobs(const std::vector<Source>& sources, const TraceJob& job, std::vector<Result>& results) {
+  Progress progress(sources.size());
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < sources.size(); i = next++) {
+      run_job(sources[i], job, results[i]);
+      progress.advance(1);
+    }
+  };
+  const size_t threads = std::min({sources.size(), kMaxThreads, size_t{std::thread::hardware_concurrency()}});
+  std::vector<std::jthread> helpers;
+  for (size_t i = 1; i < threads; ++i) helpers.emplace_back(work);
+  work();
+}
+
+void print(const Source& source, const Result& result, Printing printing) {
+  if (printing == Printing::text) fmt::print("{}", result.text);
+  std::fflush(stdout);
+  if (printing == Printing::log && !result.text.empty()) say(std::string(trimmed(result.text)));
+  for (const std::string& note : result.notes) say(fmt::format("rank {}: {}", source.rank, note));
+  for (const std::string& loss : result.losses) say(loss);
+  for (const std::string& error : result.errors) say(error);
+}
+
+}  // namespace
+
+ExitStatus for_each_trace(const Selection& selection, Printing printing, const TraceJob& job) {
+  prepare_process();
+  for (const std::string& note : selection.notes) say(note);
+  nlohmann::json::array_t traces;
+  for (const Source& source : selection.sources) {
+    traces.push_back({{"trace", source.folder.string()}, {"rank", source.rank}});
+  }
+  std::vector<Result> results;
+  for (nlohmann::json& data : traces) results.push_back({data});
+  run_jobs(selection.sources, job, results);
+
+  bool failed = false, damaged = false;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Result& result = results[i];
+    print(selection.sources[i], result, printing);
+    result.data.update({{"notes", result.notes}, {"losses", result.losses}, {"errors", result.errors}});
+    failed |= !result.errors.empty();
+    damaged |= !result.losses.empty();
+  }
+  if (printing == Printing::json) {
+    fmt::print("{}\n", json_text({{"traces", traces}, {"notes", selection.notes}}, 2));
+  }
+  return failed ? ExitStatus::failed : damaged ? ExitStatus::damaged : ExitStatus::done;
+}
+
+}  // namespace gpumemtrace

@@ -1,0 +1,14 @@
+// What commands say beside their results.
+#pragma once
+
+#include <cstdio>
+#include <string>
+
+namespace gpumemtrace {
+
+// One write a line, so that the lines of several processes do not mix.
+inline void say(const std::string& message) {
+  std::fputs(("gpumemtrace: " + message + "\n").c_str(), stderr);
+}
+
+}  // namespace gpumemtrace

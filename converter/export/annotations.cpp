@@ -1,0 +1,66 @@
+#include "converter/export/annotations.h"
+
+namespace gpumemtrace {
+
+using Stage = SnapshotWriter::Stage;
+
+Annotations::Track Annotations::track_of(const Event& marker) {
+  if (marker.kind == Kind::step) return {Kind::step};
+  if (marker.kind == Kind::region_begin || marker.kind == Kind::region_end) {
+    return {Kind::region_begin, marker.thread};
+  }
+  // A range with an id may end on another thread.
+  return {Kind::range_begin, marker.address == 0 ? marker.thread : 0, marker.address};
+}
+
+void Annotations::open(const LiveState& state) {
+  opened_us_ = state.time_us;
+  for (const Span& span : state.open_spans) apply(span.begin.event, span.begin.site, span.begin.index);
+}
+
+void Annotations::apply(const Event& event, const SiteRef& site, uint64_t index) {
+  if (event.device >= 0) device_ = event.device;
+  if (!is_marker(event.kind)) return;
+  const std::string label = site ? site->label : "";
+  switch (event.kind) {
+    case Kind::step:
+      end_innermost(track_of(event), event.time_us);
+      if (!steps_.is_tear_down(index)) start(event, steps_.name(static_cast<int64_t>(event.size), index));
+      break;
+    case Kind::region_begin:
+    case Kind::range_begin:
+      start(event, label);
+      break;
+    case Kind::region_end:
+      end_innermost(track_of(event), event.time_us);
+      break;
+    case Kind::range_end:
+      // No state keeps ranges, so one that began before the window comes to light only here.
+      if (!end_innermost(track_of(event), event.time_us) && opened_us_ != 0) {
+        out_.annotation(Stage::start, label, device_, std::min(opened_us_, event.time_us));
+        out_.annotation(Stage::end, label, device_, event.time_us);
+      }
+      break;
+    default:
+      break;
+  }
+}
+
+void Annotations::close(uint64_t time_us) {
+  while (!started_.empty()) end_innermost(started_.rbegin()->first, time_us);
+}
+
+void Annotations::start(const Event& marker, std::string name) {
+  out_.annotation(Stage::start, name, device_, marker.time_us);
+  started_.emplace(track_of(marker), Started{std::move(name), device_});
+}
+
+bool Annotations::end_innermost(const Track& track, uint64_t time_us) {
+  auto innermost = started_.upper_bound(track);
+  if (innermost == started_.begin() || (--innermost)->first != track) return false;
+  out_.annotation(Stage::end, innermost->second.name, innermost->second.device, time_us);
+  started_.erase(innermost);
+  return true;
+}
+
+}  // namespace gpumemtrace

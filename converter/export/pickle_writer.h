@@ -1,0 +1,74 @@
+// Streams a pickle of protocol 4 whose value is a dict, in the opcodes that the viewer's unpickler knows.
+#pragma once
+
+#include <functional>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+
+namespace gpumemtrace {
+
+class PickleWriter {
+ public:
+  using Sink = std::function<void(std::string_view)>;
+  // A value that was written, and can be named again in two to five bytes.
+  enum class Memo : uint32_t {};
+
+  // `scratch_key` is a key of the dict, which must be set after the last call of set_aside() or append_to().
+  PickleWriter(Sink sink, std::string_view scratch_key);
+  void finish();
+
+  // Each of these three is followed by one value.
+  void set(std::string_view key);
+  // For a value that is only there to be remembered.
+  void set_aside();
+  // Any number of remembered lists can grow in turn, so that all are filled in one pass over a trace.
+  void append_to(Memo list);
+
+  PickleWriter& boolean(bool value);
+  PickleWriter& integer(int64_t value);
+  // Held below 2^63, since older viewers reject wider integers.
+  PickleWriter& number(uint64_t value);
+  PickleWriter& text(std::string_view bytes);
+  PickleWriter& pair(uint64_t first, uint64_t second);
+  PickleWriter& json(const nlohmann::json& value);
+  PickleWriter& recall(Memo value);
+  // Of the value just written.
+  Memo remember();
+
+  // Keys and values alternate between these two.
+  PickleWriter& begin_dict();
+  PickleWriter& end_dict();
+
+  PickleWriter& empty_list();
+  // `write_item` writes one value for each of `items`.
+  template <typename Items, typename WriteItem>
+  PickleWriter& list(const Items& items, WriteItem write_item) {
+    empty_list();
+    size_t batch = 0;
+    for (const auto& item : items) {
+      begin_item(batch);
+      write_item(item);
+    }
+    end_batch(batch);
+    return *this;
+  }
+
+ private:
+  enum class Opcode : uint8_t;
+
+  void put(Opcode opcode, uint64_t argument = 0, size_t argument_bytes = 0);
+  void begin_item(size_t& batch);
+  void end_batch(size_t& batch);
+  void end_entry();
+  void flush();
+
+  Sink sink_;
+  std::string frame_;
+  uint32_t memos_ = 0;
+  Memo scratch_key_{};
+  std::optional<Memo> growing_;
+  size_t growing_batch_ = 0;
+};
+
+}  // namespace gpumemtrace

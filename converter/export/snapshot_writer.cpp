@@ -1,0 +1,212 @@
+#include "converter/export/snapshot_writer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpumemtrace {
+
+// The actions come first, in the order of Kind.
+// clang-format off
+#define GPUMEMTRACE_WORDS(X) \
+  X(alloc) X(free_requested) X(free_completed) X(segment_alloc) X(segment_free) X(segment_map) \
+  X(segment_unmap) X(snapshot) X(oom) \
+  X(action) X(addr) X(device_free) X(size) X(stream) X(time_us) X(frames) X(forward_frames) \
+  X(compile_context) X(user_metadata) X(thread) X(pool_id) X(synthetic) X(name) X(filename) X(line) \
+  X(stage) X(START) X(END) X(device) X(address) X(total_size) X(allocated_size) X(active_size) \
+  X(requested_size) X(segment_type) X(small) X(large) X(segment_pool_id) X(is_expandable) X(blocks) \
+  X(state) X(active_allocated) X(active_pending_free) X(inactive)
+// clang-format on
+
+enum class SnapshotWriter::Word : uint8_t {
+#define GPUMEMTRACE_ENUMERATOR(word) word,
+  GPUMEMTRACE_WORDS(GPUMEMTRACE_ENUMERATOR) not_available
+};
+
+namespace {
+
+#define GPUMEMTRACE_SPELLING(word) #word,
+constexpr const char* kWords[] = {GPUMEMTRACE_WORDS(GPUMEMTRACE_SPELLING) "N/A"};
+
+}  // namespace
+
+SnapshotWriter::SnapshotWriter(PickleWriter::Sink sink, Symbolizer& symbolizer)
+    : out_(std::move(sink), "device_traces"), symbolizer_(symbolizer) {
+  // These come first, because the first 256 memos take the fewest bytes to name.
+  out_.set_aside();
+  out_.list(kWords, [this](const char* word) { words_.push_back(out_.text(word).remember()); });
+  out_.set_aside();
+  default_pool_ = out_.pair(0, 0).remember();
+  no_frames_ = new_list();
+  annotations_ = new_list();
+  device_traces_.push_back(new_list());
+}
+
+PickleWriter::Memo SnapshotWriter::new_list() {
+  out_.set_aside();
+  return out_.empty_list().remember();
+}
+
+PickleWriter& SnapshotWriter::word(Word word) { return out_.recall(words_[static_cast<size_t>(word)]); }
+
+template <typename Memos, typename Key, typename Write>
+void SnapshotWriter::shared(Memos& memos, const Key& key, Write write) {
+  if (const auto known = memos.find(key); known != memos.end()) {
+    out_.recall(known->second);
+  } else {
+    write();
+    memos.emplace(key, out_.remember());
+  }
+}
+
+PickleWriter& SnapshotWriter::shared_text(const std::string& text) {
+  shared(texts_, text, [&] { out_.text(text); });
+  return out_;
+}
+
+void SnapshotWriter::frame(const ResolvedFrame& frame) {
+  shared(frames_, &frame, [&] {
+    out_.begin_dict();
+    word(Word::name);
+    shared_text(frame.name);
+    word(Word::filename);
+    shared_text(frame.file);
+    word(Word::line).number(frame.line).end_dict();
+  });
+}
+
+void SnapshotWriter::stacks(const SiteRef& site) {
+  word(Word::frames);
+  if (!site) {
+    out_.recall(no_frames_);
+    return;
+  }
+  shared(stacks_, site->digest, [&] {
+    out_.list(symbolizer_.resolve(*site), [this](const ResolvedFrame* resolved) { frame(*resolved); });
+  });
+  if (!site->forward) return;
+  word(Word::forward_frames);
+  shared(forward_stacks_, site->forward->digest, [&] {
+    // The lines of a Python traceback, which is what PyTorch's anomaly mode keeps there.
+    ResolvedStack forward = symbolizer_.resolve(*site->forward);
+    std::reverse(forward.begin(), forward.end());
+    out_.list(forward, [this](const ResolvedFrame* call) {
+      shared_text(fmt::format("  File \"{}\", line {}, in {}\n", call->file, call->line, call->name));
+    });
+  });
+}
+
+void SnapshotWriter::set_metadata(std::string text) {
+  if (text == metadata_) return;
+  metadata_ = std::move(text);
+  metadata_memo_.reset();
+}
+
+void SnapshotWriter::event(const Event& event, const SiteRef& site) {
+  while (device_traces_.size() <= static_cast<size_t>(event.device)) device_traces_.push_back(new_list());
+  out_.append_to(device_traces_[event.device]);
+  out_.begin_dict();
+  word(Word::action);
+  word(static_cast<Word>(event.kind));
+  word(event.kind == Kind::oom ? Word::device_free : Word::addr).number(event.address);
+  word(Word::size).number(event.size);
+  word(Word::stream).number(event.stream);
+  word(Word::time_us).number(event.time_us);
+  word(Word::thread).number(event.thread);
+  word(Word::compile_context);
+  word(Word::not_available);
+  if (event.pool_first == 0 && event.pool_second == 0) {
+    word(Word::pool_id).recall(default_pool_);
+  } else {
+    word(Word::pool_id).pair(event.pool_first, event.pool_second);
+  }
+  if (metadata_memo_) {
+    word(Word::user_metadata).recall(*metadata_memo_);
+  } else {
+    metadata_memo_ = word(Word::user_metadata).text(metadata_).remember();
+  }
+  if (event.has(kSynthetic)) word(Word::synthetic).boolean(true);
+  stacks(site);
+  out_.end_dict();
+}
+
+void SnapshotWriter::annotation(Stage stage, std::string_view name, int device, uint64_t time_us) {
+  out_.append_to(annotations_);
+  out_.begin_dict();
+  word(Word::stage);
+  word(stage == Stage::start ? Word::START : Word::END);
+  word(Word::name).text(name);
+  word(Word::device).integer(device);
+  word(Word::time_us).number(time_us).end_dict();
+}
+
+void SnapshotWriter::segment(const Entry& segment, const Heap& heap) {
+  struct Tile {
+    uint64_t address, size;
+    const Heap::Block* block;  // null for free space
+  };
+  std::vector<Tile> tiles;
+  const Event& birth = segment.event;
+  uint64_t next = birth.address, allocated = 0, active = 0, requested = 0;
+  const auto free_up_to = [&](uint64_t address) {
+    if (next < address) tiles.push_back({next, address - next, nullptr});
+  };
+  const auto last = heap.blocks().lower_bound(segment.end_address());
+  for (auto found = heap.blocks().lower_bound(next); found != last; ++found) {
+    const Event& block = found->second.event;
+    free_up_to(block.address);
+    tiles.push_back({block.address, block.rounded, &found->second});
+    next = block.address + block.rounded;
+    allocated += block.has(flag::kPendingFree) ? 0 : block.rounded;
+    active += block.rounded;
+    requested += block.size;
+  }
+  free_up_to(segment.end_address());
+
+  out_.begin_dict();
+  word(Word::device).integer(birth.device);
+  word(Word::address).number(birth.address);
+  word(Word::total_size).number(birth.size);
+  word(Word::allocated_size).number(allocated);
+  word(Word::active_size).number(active);
+  word(Word::requested_size).number(requested);
+  word(Word::stream).number(birth.stream);
+  word(Word::segment_type);
+  word(birth.has(flag::kSmallPool) ? Word::small : Word::large);
+  word(Word::segment_pool_id).pair(birth.pool_first, birth.pool_second);
+  word(Word::is_expandable).boolean(birth.kind == Kind::segment_map);
+  stacks(segment.site);
+  word(Word::blocks).list(tiles, [this](const Tile& tile) {
+    const Heap::Block* block = tile.block;
+    const bool pending = block && block->event.has(flag::kPendingFree);
+    out_.begin_dict();
+    word(Word::address).number(tile.address);
+    word(Word::size).number(tile.size);
+    word(Word::requested_size).number(block ? block->event.size : 0);
+    word(Word::state);
+    word(!block ? Word::inactive : pending ? Word::active_pending_free : Word::active_allocated);
+    stacks(block ? block->site : nullptr);
+    out_.end_dict();
+  });
+  out_.end_dict();
+}
+
+void SnapshotWriter::finish(const Heap& heap, std::string_view allocator_config,
+                            const nlohmann::json& about) {
+  std::vector<const Entry*> segments;
+  for (const auto& [address, segment] : heap.segments()) segments.push_back(&segment);
+  std::stable_sort(segments.begin(), segments.end(),
+                   [](const Entry* a, const Entry* b) { return a->event.device < b->event.device; });
+  out_.set("segments");
+  out_.list(segments, [&](const Entry* entry) { segment(*entry, heap); });
+  out_.set("device_traces");
+  out_.list(device_traces_, [this](Memo events) { out_.recall(events); });
+  out_.set("external_annotations");
+  out_.recall(annotations_);
+  out_.set("allocator_settings");
+  out_.begin_dict().text("PYTORCH_CUDA_ALLOC_CONF").text(allocator_config).end_dict();
+  out_.set("gpumemtrace");
+  out_.json(about).finish();
+}
+
+}  // namespace gpumemtrace

@@ -1,0 +1,11 @@
+// Line numbers from a code object's co_linetable.
+#pragma once
+
+#include "format/site.h"
+
+namespace gpumemtrace {
+
+// The line of the instruction at this byte offset. 0 when it has none, or the table does not say.
+uint32_t python_line(const Code& code, uint64_t offset);
+
+}  // namespace gpumemtrace

@@ -1,0 +1,89 @@
+#include "converter/symbols/symbolizer.h"
+
+#include <fmt/core.h>
+
+#include "converter/symbols/native_module.h"
+#include "converter/symbols/python_lines.h"
+
+namespace gpumemtrace {
+namespace {
+
+// Also the pieces that a compiler splits off it, such as .cold and .localalias.
+bool is_interpreter_loop(const ResolvedFrame& frame) {
+  return frame.name.starts_with("_PyEval_EvalFrameDefault");
+}
+
+}  // namespace
+
+// With that variable set, libdw would ask a server about every binary that has no debug information.
+Symbolizer::Symbolizer() { unsetenv("DEBUGINFOD_URLS"); }
+Symbolizer::~Symbolizer() = default;
+
+ResolvedStack Symbolizer::resolve(const Site& site) {
+  const ResolvedStack native = site.native ? resolve(*site.native) : ResolvedStack();
+  const size_t python_frames = site.python ? site.python->frames.size() : 0;
+  ResolvedStack merged;
+  size_t next = 0;
+  const auto take_python_group = [&] {
+    const std::lock_guard lock(mutex_);
+    while (next < python_frames) {
+      const Frame& frame = site.python->frames[next++];
+      merged.push_back(frames_for(frame).front());
+      if (frame.entry) break;
+    }
+  };
+  for (const ResolvedFrame* frame : native) {
+    if (next < python_frames && is_interpreter_loop(*frame)) {
+      take_python_group();
+    } else {
+      merged.push_back(frame);
+    }
+  }
+  while (next < python_frames) take_python_group();
+  return merged;
+}
+
+ResolvedStack Symbolizer::resolve(const Stack& stack) {
+  const std::lock_guard lock(mutex_);
+  ResolvedStack resolved;
+  for (const Frame& frame : stack.frames) {
+    const ResolvedStack& frames = frames_for(frame);
+    resolved.insert(resolved.end(), frames.begin(), frames.end());
+  }
+  return resolved;
+}
+
+// Never empty.
+const ResolvedStack& Symbolizer::frames_for(const Frame& frame) {
+  ResolvedStack& known = by_offset_[{frame.code ? frame.code->digest : Digest{}, frame.offset}];
+  if (known.empty()) {
+    for (ResolvedFrame& found : look_up(frame)) known.push_back(&*frames_.insert(std::move(found)).first);
+  }
+  return known;
+}
+
+std::vector<ResolvedFrame> Symbolizer::look_up(const Frame& frame) {
+  if (!frame.code) return {{.name = fmt::format("{:#x}", frame.offset), .file = "??"}};
+  const Code& code = *frame.code;
+  if (code.python_minor != 0) {
+    return {{.name = code.name, .file = code.path, .line = python_line(code, frame.offset), .python = true}};
+  }
+
+  std::unique_ptr<NativeModule>& module = modules_[code.digest];
+  if (!module) module = std::make_unique<NativeModule>(code);
+  // Not the whole path: tools take any frame with ".py" in its file, as in ~/.pyenv, for a Python one.
+  const std::string binary = code.path.substr(code.path.rfind('/') + 1);
+  std::vector<ResolvedFrame> frames;
+  // The return address may already belong to the next line, or the next function.
+  for (const SourcePlace& place : module->places_at(frame.offset - 1)) {
+    frames.push_back({
+        .name = place.function.empty() ? fmt::format("{}+{:#x}", binary, frame.offset) : place.function,
+        .file = place.file.empty() ? binary : place.file,
+        .line = place.line,
+        .module = code.path,
+    });
+  }
+  return frames;
+}
+
+}  // namespace gpumemtrace

@@ -1,0 +1,49 @@
+// Turns the stacks of a site into functions, files and lines.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "format/site.h"
+
+namespace gpumemtrace {
+
+class NativeModule;
+
+// Its text is as the binary or the trace had it, which need not be UTF-8.
+struct ResolvedFrame {
+  std::string name;    // libfoo.so+0x1234 where no name is certain
+  std::string file;    // the module's file name where no source file is known
+  uint32_t line = 0;   // 0: unknown
+  std::string module;  // the path of a native frame's binary
+  bool python = false;
+
+  auto operator<=>(const ResolvedFrame&) const = default;
+};
+
+// Innermost first. The frames belong to the symbolizer, and equal frames have the same address.
+using ResolvedStack = std::vector<const ResolvedFrame*>;
+
+// One serves every trace and thread of a command, so that each binary is read once.
+class Symbolizer {
+ public:
+  // Changes the environment, so it must be made before any thread.
+  Symbolizer();
+  ~Symbolizer();
+
+  // The native and Python stacks as one.
+  ResolvedStack resolve(const Site& site);
+  ResolvedStack resolve(const Stack& stack);
+
+ private:
+  const ResolvedStack& frames_for(const Frame& frame);
+  std::vector<ResolvedFrame> look_up(const Frame& frame);
+
+  std::mutex mutex_;
+  std::map<Digest, std::unique_ptr<NativeModule>> modules_;
+  std::map<std::pair<Digest, uint64_t>, ResolvedStack> by_offset_;
+  std::set<ResolvedFrame> frames_;
+};
+
+}  // namespace gpumemtrace

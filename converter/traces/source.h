@@ -1,0 +1,49 @@
+// A trace on disk, as it is listed and as it is opened.
+#pragma once
+
+#include <filesystem>
+
+#include "format/output_layout.h"
+
+namespace gpumemtrace {
+
+// One process's ring, or one of its saved dumps.
+struct Source {
+  // Reads only the newest segment. When that fails, `error` says why and the name gives the rank.
+  explicit Source(std::filesystem::path trace_folder);
+
+  // The output folder that a ring lies in, unless it was moved out.
+  std::optional<std::filesystem::path> output_folder() const;
+  // What the names of its files begin with: rank0, or rank0_HOST_PID among processes of equal rank.
+  std::string file_prefix() const;
+  // Whether the two need host and pid to be told apart.
+  bool is_twin_of(const Source& other) const;
+
+  std::filesystem::path folder;
+  std::string process;                 // the name of the ring, also for a dump
+  std::optional<uint64_t> dump_index;  // of a saved dump's marker
+  std::string error;
+  int64_t rank = 0;
+  std::string run;
+  int64_t restart = 0;
+  uint64_t start_time_us = 0;
+  bool ran_out_of_memory = false;
+  bool has_twin = false;
+};
+
+class OpenTrace : public Trace {
+ public:
+  explicit OpenTrace(Source source);
+
+  const Source& source() const { return source_; }
+  // Of a saved dump.
+  const std::optional<DumpMarker>& marker() const { return marker_; }
+  // A sentence for each gap or piece of damage. A replay may bring more to light, so ask afterwards.
+  std::vector<std::string> losses() const;
+
+ private:
+  Source source_;
+  std::optional<DumpMarker> marker_;
+};
+
+}  // namespace gpumemtrace

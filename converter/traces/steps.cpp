@@ -1,0 +1,79 @@
+#include "converter/traces/steps.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpumemtrace {
+namespace {
+
+// Gathers steps as they end.
+struct StepCollector : ReplayVisitor {
+  void event(const Event& event, const SiteRef& /*site*/, const LiveState& state) override {
+    const Span* ending = event.kind == Kind::step ? state.open_step() : nullptr;
+    if (ending) steps.push_back({state.step, {ending->begin.index, state.events}});
+  }
+
+  std::vector<Step> steps;
+};
+
+}  // namespace
+
+StepNames::StepNames(const LiveState& final_state) : has_steps_(final_state.step != kSetUp) {
+  const Span* last = final_state.open_step();
+  if (last && last->begin.event.has(flag::kProvisional)) tear_down_ = last->begin.index;
+}
+
+std::string StepNames::name(int64_t step, uint64_t index) const {
+  if (!has_steps_) return {};
+  if (is_tear_down(index)) return "tear-down";
+  return step == kSetUp ? "set-up" : fmt::format("step {}", step);
+}
+
+std::vector<const Span*> remembered_steps(const LiveState& final_state) {
+  std::vector<const Span*> steps;
+  for (const Span& span : final_state.finished_spans) {
+    if (span.is_step()) steps.push_back(&span);
+  }
+  const Span* last = final_state.open_step();
+  if (last && !last->begin.event.has(flag::kProvisional)) steps.push_back(last);
+  return steps;
+}
+
+std::vector<Step> list_steps(const Trace& trace, NumberRange wanted) {
+  const LiveState& state = trace.final_state();
+  std::vector<Step> steps;
+  for (const Span* span : remembered_steps(state)) {
+    const uint64_t end = span->end_index != 0 ? span->end_index : state.events;
+    steps.push_back({static_cast<int64_t>(span->begin.event.size), {span->begin.index, end}});
+  }
+
+  // Each step ends where the next begins, so a hole shows that some were thinned out. Only then does it take
+  // a replay to find them.
+  const Span* last = state.open_step();
+  uint64_t known_from = last ? last->begin.index : state.events;
+  for (auto step = steps.rbegin(); step != steps.rend() && step->events.end >= known_from; ++step) {
+    if (step->number == wanted.first) return steps;
+    known_from = step->events.begin;
+  }
+  const uint64_t held_from = trace.range().begin;
+  if (known_from <= held_from || state.step == kSetUp) return steps;
+
+  StepCollector collector;
+  trace.replay({held_from, known_from + 1}, collector);
+  steps.insert(steps.end(), collector.steps.begin(), collector.steps.end());
+  std::sort(steps.begin(), steps.end(), [](auto& a, auto& b) { return a.events.begin < b.events.begin; });
+  const auto same = [](const Step& a, const Step& b) { return a.events.begin == b.events.begin; };
+  steps.erase(std::unique(steps.begin(), steps.end(), same), steps.end());
+  return steps;
+}
+
+std::string step_range_name(const std::vector<Step>& steps) {
+  if (steps.empty()) return "no steps";
+  const auto [low, high] =
+      std::minmax_element(steps.begin(), steps.end(), [](auto& a, auto& b) { return a.number < b.number; });
+  if (low->number == high->number) return fmt::format("step {}", low->number);
+  return fmt::format("steps {}-{}", low->number, high->number);
+}
+
+}  // namespace gpumemtrace

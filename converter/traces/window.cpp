@@ -1,0 +1,154 @@
+#include "converter/traces/window.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "converter/traces/steps.h"
+#include "format/facts.h"
+
+namespace gpumemtrace {
+namespace {
+
+[[noreturn]] void fail(const Trace& trace, const std::string& complaint) {
+  throw std::runtime_error(trace.folder() + ": " + complaint);
+}
+
+EventRange ending_at(const Trace& trace, uint64_t end, uint64_t count = kRecentEvents) {
+  return {end - std::min(count, end - trace.range().begin), end};
+}
+
+// " in step 3", or nothing.
+std::string in_step(const Trace& trace, int64_t step, uint64_t index) {
+  const std::string name = StepNames(trace.final_state()).name(step, index);
+  return name.empty() ? name : " in " + name;
+}
+
+std::string peak_name(const Trace& trace, const DevicePeak& peak, Measure measure) {
+  return fmt::format("{} {} on device {}{}", format_size(peak.bytes), measure_name(measure), peak.device,
+                     in_step(trace, peak.step, peak.events - 1));
+}
+
+Window whole(const Trace& trace) {
+  Window window{trace.range(), "all events"};
+  if (window.events.begin != 0) {
+    window.notes.push_back(fmt::format(
+        "the first {} events have left the ring; what they left allocated is shown", window.events.begin));
+  }
+  return window;
+}
+
+Window latest(const Trace& trace, uint64_t count) {
+  return {ending_at(trace, trace.range().end, count), "the last events"};
+}
+
+std::optional<Window> up_to_peak(const Trace& trace, Measure measure) {
+  const auto peak = highest_peak(trace, trace.range(), measure);
+  if (!peak) return std::nullopt;
+  Window window{ending_at(trace, peak->events), "up to the peak of " + peak_name(trace, *peak, measure)};
+  const auto of_all_time = highest_peak(trace.final_state(), measure);
+  if (of_all_time && of_all_time->events != peak->events) {
+    window.notes.push_back(
+        fmt::format("the all-time peak, {}, has left the ring; using the highest still held",
+                    peak_name(trace, *of_all_time, measure)));
+  }
+  return window;
+}
+
+Window up_to_oom(const Trace& trace) {
+  const std::optional<Entry>& oom = trace.final_state().last_oom;
+  if (!oom) fail(trace, "the process never ran out of memory");
+  const std::string name = fmt::format("failed request for {}{}", format_size(oom->event.size),
+                                       in_step(trace, oom->step, oom->index));
+  if (oom->index < trace.range().begin || oom->index >= trace.range().end) {
+    fail(trace, "the " + name + " has left the ring; its dump, iteration_N_oom, may still be there");
+  }
+  return {ending_at(trace, oom->index + 1), "up to the " + name};
+}
+
+Window of_steps(const Trace& trace, NumberRange wanted) {
+  const std::string asked = step_range_name({{wanted.first}, {wanted.last}});
+  std::vector<Step> steps = list_steps(trace, wanted);
+  const std::string seen = step_range_name(steps);
+  const bool wrapped =
+      std::erase_if(steps, [&](auto& s) { return s.events.end <= trace.range().begin; }) != 0;
+  const auto is_wanted = [&](const Step& step) { return wanted.contains(step.number); };
+  const auto last = std::find_if(steps.rbegin(), steps.rend(), is_wanted);
+  if (last == steps.rend()) {
+    fail(trace, fmt::format("it does not hold {}; the process had {}{}", asked, seen,
+                            wrapped ? ", of which the ring still holds " + step_range_name(steps) : ""));
+  }
+  auto first = last;
+  while (first + 1 != steps.rend() && is_wanted(first[1]) && first[1].number < first->number) ++first;
+
+  Window window{{std::max(first->events.begin, trace.range().begin), last->events.end},
+                step_range_name({*first, *last})};
+  if (window.title != asked)
+    window.notes.push_back(fmt::format("of {}, it holds only {}", asked, window.title));
+  if (window.events.begin != first->events.begin) {
+    window.notes.push_back(fmt::format("the beginning of step {} has left the ring", first->number));
+  }
+  if (std::any_of(first + 1, steps.rend(), is_wanted)) {
+    window.notes.push_back(fmt::format("step numbers repeat; using the latest {}", window.title));
+  }
+  return window;
+}
+
+Window most_useful(const Trace& trace, Measure measure) {
+  const EventRange held = trace.range();
+  if (held.size() <= kRecentEvents) return whole(trace);
+  Window window = died_out_of_memory(trace)
+                      ? up_to_oom(trace)
+                      : up_to_peak(trace, measure).value_or(latest(trace, kRecentEvents));
+  window.notes.push_back(
+      fmt::format("left out {} earlier and {} later events; --all, --last and --steps choose others",
+                  window.events.begin - held.begin, held.end - window.events.end));
+  return window;
+}
+
+}  // namespace
+
+bool died_out_of_memory(const Trace& trace) {
+  const LiveState& state = trace.final_state();
+  const std::optional<Entry>& oom = state.last_oom;
+  if (!oom || oom->index < trace.range().begin) return false;
+  // Else it was caught: the job succeeded, still runs, or went on to other work.
+  return state.fact(fact::kExitStatus) != "0" && trace.ending() != Trace::Ending::running &&
+         oom->step == state.step && state.events - oom->index <= kRecentEvents;
+}
+
+Window dump_window(const Trace& trace, const DumpMarker& marker) {
+  const EventRange held = trace.range();
+  if (marker.window.end < held.begin) {
+    fail(trace, "the events of the dump " + marker.folder + " have left the ring");
+  }
+  const uint64_t end = std::min(marker.window.end, held.end);
+  Window window{{std::clamp(marker.window.begin, held.begin, end), end}, "the dump " + marker.folder};
+  if (window.events != marker.window) {
+    window.notes.push_back(fmt::format("the ring held only {} of the dump's {} events", window.events.size(),
+                                       marker.window.size()));
+  }
+  return window;
+}
+
+Window choose_window(const OpenTrace& trace, const WindowRequest& request) {
+  const Measure measure = request.measure.value_or(default_measure(trace.final_state()));
+  switch (request.part) {
+    case WindowRequest::Part::all:
+      return whole(trace);
+    case WindowRequest::Part::last:
+      return latest(trace, request.last);
+    case WindowRequest::Part::peak:
+      if (auto window = up_to_peak(trace, measure)) return *window;
+      fail(trace, fmt::format("it holds no {} memory, so there is no peak of it", measure_name(measure)));
+    case WindowRequest::Part::oom:
+      return up_to_oom(trace);
+    case WindowRequest::Part::steps:
+      return of_steps(trace, request.steps);
+    case WindowRequest::Part::automatic:
+      break;
+  }
+  return trace.marker() ? dump_window(trace, *trace.marker()) : most_useful(trace, measure);
+}
+
+}  // namespace gpumemtrace

@@ -38,6 +38,9 @@ class CheckpointWriter {
       out.number(usage.current[measure]).number(peak.bytes).number(peak.index).number(peak.time_us);
       out.signed_number(peak.step);
     }
+    const DeviceSample& sample = usage.sample;
+    out.number(sample.capacity).number(sample.used).number(sample.traced);
+    out.number(sample.process ? *sample.process + 1 : 0);
     write(Record::device, out.bytes());
   }
 
@@ -125,6 +128,8 @@ void CheckpointReader::read(Record type, ByteReader in) {
       usage.current[measure] = in.number();
       usage.peak[measure] = {in.number(), in.number(), in.number(), in.signed_number()};
     }
+    usage.sample = {.capacity = in.number(), .used = in.number(), .traced = in.number()};
+    if (const uint64_t process = in.number(); process != 0) usage.sample.process = process - 1;
   } else if (type == Record::entry) {
     const auto table = static_cast<Table>(in.number());
     const Entry entry = read_entry(in);

@@ -25,6 +25,8 @@ enum class Kind : uint8_t {
   cuda_alloc = 32,
   cuda_free = 33,
   cuda_oom = 34,
+  // The driver's own figures. size: this process; address: every process; rounded: the device's capacity.
+  device_sample = 35,
 
   // Markers. Their names are their sites' labels.
   step = 64,
@@ -52,6 +54,10 @@ constexpr uint32_t kProvisional = 1U << 1;
 // Set by the live state, never by the recorder.
 constexpr uint32_t kPendingFree = 1U << 2;
 constexpr uint32_t kSmallPool = 1U << 3;
+// A CUDA allocation that holds no device memory of its own, such as an import.
+constexpr uint32_t kUncharged = 1U << 4;
+// A device sample in which this process could not be identified.
+constexpr uint32_t kUnmatched = 1U << 5;
 }  // namespace flag
 
 constexpr int16_t kNoDevice = -1;

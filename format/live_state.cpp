@@ -18,6 +18,13 @@ bool continues(const Entry& lower, const Entry& upper) {
 
 bool on_device(const Event& event) { return event.device >= 0 && event.device < kMaxDevices; }
 
+uint64_t charge(const Event& allocation) { return allocation.has(flag::kUncharged) ? 0 : allocation.size; }
+
+void take_sample(DeviceUsage& usage, const Event& sample) {
+  usage.sample = {sample.rounded, sample.address, std::nullopt, usage.current[Measure::device]};
+  if (!sample.has(flag::kUnmatched)) usage.sample.process = sample.size;
+}
+
 // Keeps the first, every second of the older half, and all of the newer half.
 void thin(std::vector<Span>& spans) {
   size_t kept = 1;
@@ -56,10 +63,13 @@ void LiveState::apply(const Event& event, const SiteRef& site) {
     case Kind::cuda_alloc:
       free_cuda_allocation(event);
       cuda_allocations.emplace(std::pair(event.memory, event.address), entry());
-      add(event, Measure::device, event.size);
+      add(event, Measure::device, charge(event));
       break;
     case Kind::cuda_free:
       free_cuda_allocation(event);
+      break;
+    case Kind::device_sample:
+      if (on_device(event)) take_sample(devices[event.device], event);
       break;
     case Kind::oom:
     case Kind::cuda_oom:
@@ -188,7 +198,7 @@ void LiveState::remove_segments(uint64_t begin, uint64_t end) {
 void LiveState::free_cuda_allocation(const Event& event) {
   const auto allocation = cuda_allocations.find({event.memory, event.address});
   if (allocation == cuda_allocations.end()) return;
-  subtract(allocation->second.event, Measure::device, allocation->second.event.size);
+  subtract(allocation->second.event, Measure::device, charge(allocation->second.event));
   cuda_allocations.erase(allocation);
 }
 

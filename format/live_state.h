@@ -44,7 +44,21 @@ struct Peak {
   int64_t step = kSetUp;
 };
 
+// The driver's figures for a device, when they were last read.
+struct DeviceSample {
+  uint64_t capacity = 0;  // 0: never read
+  uint64_t used = 0;      // by every process
+  std::optional<uint64_t> process;
+  uint64_t traced = 0;  // Measure::device at that moment
+
+  // What the process holds that no call shows: its context, kernels and the driver's rounding.
+  std::optional<int64_t> remainder() const {
+    return process ? std::optional(static_cast<int64_t>(*process - traced)) : std::nullopt;
+  }
+};
+
 struct DeviceUsage {
+  DeviceSample sample;
   ByMeasure<uint64_t> current{};
   ByMeasure<Peak> peak{};
 };

@@ -2,6 +2,7 @@
 //
 //   traces/rank0_HOST_PID/            a trace; `staging` may be a link into /dev/shm
 //   traces/rank0_HOST_PID/queue/N     a link to each saved dump that awaits its pickle
+//   traces/rank0_HOST_PID/queue/N.remove   a link to one that is to be deleted, with what was made from it
 //   FOLDER/rank0_HOST_PID.dump-N/     a saved dump: the segments that hold its window, and its marker, event
 //   N dump-request                      whenever its content changes, every running rank dumps
 //
@@ -16,7 +17,9 @@ namespace gpumemtrace {
 
 constexpr const char* kTracesFolder = "traces";
 constexpr const char* kFinalFolder = "final";
+constexpr const char* kWeightFolder = "weight";
 constexpr const char* kQueueFolder = "queue";
+constexpr const char* kRemoveSuffix = ".remove";
 constexpr const char* kDumpRequestName = "dump-request";
 constexpr std::string_view kSavedDumpInfix = ".dump-";
 // In a saved dump, once its pickle is complete: that file's name.
@@ -50,6 +53,11 @@ struct DumpMarker {
   EventRange window;
   uint64_t index;
 };
+
+// Steps, regions and dump markers say from which event on the ring must not wrap, for a dump still to come.
+constexpr uint64_t kNothingNeeded = UINT64_MAX;
+inline void set_oldest_needed(Event& marker, uint64_t index) { marker.rounded = index + 1; }
+inline uint64_t oldest_needed(const Event& marker) { return marker.rounded - 1; }
 
 inline std::string saved_dump_name(const std::string& trace_name, uint64_t marker_index) {
   return trace_name + std::string(kSavedDumpInfix) + std::to_string(marker_index);

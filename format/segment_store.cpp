@@ -57,7 +57,7 @@ void SegmentStore::flush() {
 
 // The newest complete segment is never deleted: its checkpoint is the only copy of the state.
 void SegmentStore::make_room(uint64_t bytes) {
-  while (segments_.size() > 1 && total_bytes_ + bytes > budget_) {
+  while (segments_.size() > 1 && total_bytes_ + bytes > budget_ && segments_[1].first_event <= held_from_) {
     unlink(path_of(segments_.front()).c_str());
     total_bytes_ -= segments_.front().bytes;
     segments_.pop_front();

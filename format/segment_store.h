@@ -29,7 +29,9 @@ class SegmentStore {
 
   bool wants_rotation() const;
   // A checkpoint can be so large that keeping the state takes more than the budget.
-  bool over_budget() const { return total_bytes_ > budget_; }
+  bool state_exceeds_budget() const { return 2 * checkpoint_bytes_ > budget_; }
+  // Segments with this event or later ones stay, whatever the budget.
+  void hold_from(uint64_t event) { held_from_ = event; }
   const std::deque<StoredSegment>& segments() const { return segments_; }
   std::string path_of(const StoredSegment& segment) const {
     return folder_ + "/" + segment_name(segment.number);
@@ -47,6 +49,7 @@ class SegmentStore {
   uint64_t total_bytes_ = 0;
   uint64_t checkpoint_bytes_ = 0;
   uint64_t next_event_ = 0;
+  uint64_t held_from_ = UINT64_MAX;
   std::string raw_, unwritten_;
   std::optional<StoredSegment> unwritten_segment_;
 };

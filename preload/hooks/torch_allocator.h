@@ -1,0 +1,24 @@
+// Finding PyTorch's caching allocator and attaching to it, before it does anything.
+#pragma once
+
+#include "preload/record/recorder.h"
+
+namespace gpumemtrace::torch {
+
+// The allocator asks for the current device just before it takes its lock. That is the one moment at which it
+// is sure to be initialised, has recorded nothing, and can be attached to without a deadlock between devices.
+void device_queried_by(uintptr_t caller) noexcept;
+
+// The rest is for use inside shielded().
+
+// Whether the CUDA call that this thread is in takes memory for the allocator's cache.
+bool allocator_is_calling();
+
+// Without the tracker, a cudaMalloc or cudaFree by the allocator is the only sign of a segment.
+void stand_in_for_segment_event(Recorder& recorder, Event cuda_event, const Origin& origin);
+
+bool is_tracking();
+// Goes on with the profiler report alone, and says why.
+void give_up_tracking(Recorder& recorder, const std::string& reason);
+
+}  // namespace gpumemtrace::torch

@@ -1,0 +1,32 @@
+// What libc10_cuda.so's own symbol table says about its caching allocator. Nothing is assumed from a version.
+#pragma once
+
+#include <span>
+
+#include "preload/stacks/modules.h"
+
+namespace gpumemtrace::torch {
+
+struct AllocatorLibrary {
+  static bool is_named(const Module& module) { return module.file_name().starts_with("libc10_cuda"); }
+  // Leaves the addresses zero when the file is stripped, gone or not the one that is loaded.
+  explicit AllocatorLibrary(const Module& module);
+
+  bool can_track() const {
+    return attach_tracker && is_initialized && native_vtable && allocator && !allocating.empty();
+  }
+
+  AddressRange range;
+  std::string torch_version;
+  uintptr_t allocator = 0;  // the variable that points to the one in use
+  uintptr_t native_vtable = 0;
+  uintptr_t attach_tracker = 0;
+  uintptr_t is_initialized = 0;
+  bool entries_have_pool = false;
+  std::vector<AddressRange> entry_points;  // the functions through which tensors are allocated, cached or not
+  std::vector<AddressRange> allocating;    // those that take memory for the cache
+};
+
+bool any_within(std::span<const uintptr_t> return_addresses, std::span<const AddressRange> functions);
+
+}  // namespace gpumemtrace::torch

@@ -1,0 +1,52 @@
+// The background thread that moves staged records into segment files.
+#pragma once
+
+#include "format/segment_store.h"
+#include "preload/record/recorder.h"
+#include "preload/triggers/dump_saver.h"
+
+namespace gpumemtrace {
+
+class Compactor {
+ public:
+  Compactor(Recorder& recorder, const std::string& trace_path);
+
+  // The thread's body. It returns after finish().
+  void run();
+
+  enum class Ending : uint8_t {
+    exit,     // store everything and remove the staging ring
+    discard,  // remove the whole trace
+  };
+  // For a closed recorder. Waits for run(), but not for a stalled disk. Returns whether it finished.
+  bool finish(Ending ending);
+
+ private:
+  void drain();
+  void store_next_batch(uint64_t end);
+  void resume_after_gap();
+  void flush();
+  void follow_markers();
+  void follow_rank();
+
+  Recorder& recorder_;
+  Journal& journal_;
+  SegmentStore store_;
+  DumpSaver dumps_;
+  Batch batch_;
+  uint64_t offset_ = 0;  // in the staging ring: all before it is stored
+  uint64_t next_event_ = 0;
+  int64_t rank_in_name_;
+  bool rotation_requested_ = false;
+  bool warned_of_budget_ = false;
+  bool warned_of_gap_ = false;
+  bool warned_of_disk_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable finished_changed_;
+  std::optional<Ending> ending_;
+  bool finished_ = false;
+  std::atomic<bool> disk_failing_{false};
+};
+
+}  // namespace gpumemtrace

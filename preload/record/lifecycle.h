@@ -1,0 +1,19 @@
+// When recording starts and ends. Until the first GPU event there is no file, thread or message.
+#pragma once
+
+#include "preload/record/recorder.h"
+
+namespace gpumemtrace {
+
+// Call these inside shielded().
+
+// For a GPU event: starts the recording if need be. Null when this process does not record.
+// The first call takes the loader's lock, so none of ours may be held.
+Recorder* start_recorder();
+// Null before the first GPU event too.
+Recorder* running_recorder();
+
+// Follows a rank that was set after the start. See refresh_rank() for where it may be called.
+void check_rank();
+
+}  // namespace gpumemtrace

@@ -1,0 +1,45 @@
+#include "preload/record/thread_state.h"
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "preload/record/process.h"
+
+namespace gpumemtrace {
+namespace {
+
+constinit thread_local ThreadState* current = nullptr;
+
+// A key's destructor runs after those of thread_local objects, which may still free GPU memory.
+pthread_key_t cleanup_key() {
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    const auto destroy = [](void* /*state*/) { delete std::exchange(current, nullptr); };
+    if (pthread_key_create(&made, destroy) != 0) throw std::runtime_error("no thread key is left");
+    // The forking thread has another id in the child.
+    pthread_atfork(nullptr, nullptr, [] { current = nullptr; });
+    return made;
+  }();
+  return key;
+}
+
+}  // namespace
+
+ThreadState& this_thread() {
+  if (!current) [[unlikely]] {
+    const pthread_key_t key = cleanup_key();
+    current = new ThreadState{static_cast<uint32_t>(syscall(SYS_gettid))};
+    pthread_setspecific(key, current);
+  }
+  return *current;
+}
+
+Origin allocation_origin() {
+  const Settings& wanted = settings();
+  return {this_thread().stacks, wanted.native_stacks, wanted.python_stacks};
+}
+
+Origin free_origin() { return settings().free_stacks ? allocation_origin() : Origin(); }
+
+}  // namespace gpumemtrace

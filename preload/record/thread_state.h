@@ -1,0 +1,32 @@
+// What each of the job's threads keeps between hooks. It lives on the heap: thread-local storage comes out
+// of every thread's stack, which may be small.
+#pragma once
+
+#include "format/event.h"
+#include "preload/stacks/origin.h"
+
+namespace gpumemtrace {
+
+// An NVTX or record_function range that has begun.
+struct OpenRange {
+  const void* owner;  // its NVTX domain, or PyTorch's object for it
+  std::string name;
+  bool recorded = false;
+};
+
+struct ThreadState {
+  uint32_t id = 0;
+  ThreadStacks stacks;
+  std::vector<Event> unreported_torch_events;
+  std::vector<OpenRange> nvtx_ranges, torch_ranges;
+  int optimizer_depth = 0;
+  bool optimizer_failed = false;
+};
+
+ThreadState& this_thread();
+
+// With the kinds of stack that the settings ask for.
+Origin allocation_origin();
+Origin free_origin();
+
+}  // namespace gpumemtrace

@@ -1,0 +1,123 @@
+#include "preload/record/trace_folder.h"
+
+#include <ftw.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdio>
+#include <system_error>
+
+#include "format/output_layout.h"
+#include "preload/record/log.h"
+#include "preload/record/process.h"
+#include "preload/record/rank.h"
+
+namespace gpumemtrace {
+namespace {
+
+constexpr std::string_view kSharedMemoryPrefix = "/dev/shm/gpumemtrace-";
+constexpr uint64_t kLargestStagingRing = 8 << 20;
+
+// A store to a shared mapping can hang or raise SIGBUS on a network file system, and on one that copies on
+// write and so cannot reserve space.
+bool mappings_are_safe(const std::string& path) {
+  constexpr uint32_t kUnsafe[] = {
+      0x6969,      // NFS
+      0x0bd00bd0,  // Lustre
+      0x47504653,  // GPFS
+      0x19830326,  // BeeGFS
+      0x18031977,  // Weka
+      0xaad7aaea,  // PanFS
+      0x00c36400,  // Ceph
+      0xff534d42,  // CIFS
+      0xfe534d42,  // SMB2
+      0x5346414f,  // AFS
+      0x01021997,  // 9P
+      0x65735546,  // FUSE
+      0x9123683e,  // Btrfs
+      0x2fc12fc1,  // ZFS
+  };
+  struct statfs status {};
+  return statfs(path.c_str(), &status) == 0 &&
+         std::count(std::begin(kUnsafe), std::end(kUnsafe), static_cast<uint32_t>(status.f_type)) == 0;
+}
+
+StagingRing create_staging(const std::string& folder) {
+  using Staging = Settings::Staging;
+  const size_t capacity = std::bit_floor(std::min(settings().ring_bytes / 4, kLargestStagingRing));
+  const std::string path = folder + "/" + kStagingName;
+  Staging place = settings().staging;
+  if (place == Staging::automatic) place = mappings_are_safe(folder) ? Staging::disk : Staging::shm;
+  const auto link_to = [&](const std::string& target) {
+    if (symlink(target.c_str(), path.c_str()) != 0) throw_errno("cannot make " + path);
+  };
+
+  try {
+    if (place == Staging::disk) return StagingRing::in_file(path, capacity);
+    if (place == Staging::shm) {
+      const std::string target =
+          std::string(kSharedMemoryPrefix) + base_name(folder) + "-" + std::to_string(now_us());
+      link_to(target);
+      return StagingRing::in_file(target, capacity);
+    }
+  } catch (const std::system_error& error) {
+    remove_staging(folder);
+    say(Level::quiet,
+        std::string(error.what()) + "; staging in memory, so a kill loses the last quarter second");
+  }
+  // A link that leads nowhere tells readers that the tail is out of reach, not that the trace is damaged.
+  std::ignore = symlink("in-process-memory", path.c_str());
+  return StagingRing::in_memory(capacity);
+}
+
+}  // namespace
+
+TraceFolder create_trace_folder() {
+  make_folders(settings().dir + "/" + kTracesFolder);
+  const std::string path = unused_trace_path(known_rank().value_or(0));
+  if (mkdir(path.c_str(), 0777) != 0) throw_errno("cannot make " + path);
+  try {
+    return {path, create_staging(path)};
+  } catch (...) {
+    remove_tree(path);
+    throw;
+  }
+}
+
+std::string unused_trace_path(int64_t rank) {
+  const std::string plain = settings().dir + "/" + kTracesFolder + "/rank" + std::to_string(rank) + "_" +
+                            host_name() + "_" + std::to_string(getpid());
+  std::string path = plain;
+  for (int copy = 2; access(path.c_str(), F_OK) == 0; ++copy) path = plain + "_" + std::to_string(copy);
+  return path;
+}
+
+void remove_staging(const std::string& trace_path) {
+  const std::string path = trace_path + "/" + kStagingName;
+  char target[PATH_MAX] = {};
+  const bool is_link = readlink(path.c_str(), target, sizeof target - 1) > 0;
+  if (is_link && std::string_view(target).starts_with(kSharedMemoryPrefix)) unlink(target);
+  unlink(path.c_str());
+}
+
+void make_folders(const std::string& path) {
+  if (mkdir(path.c_str(), 0777) == 0 || errno == EEXIST) return;
+  if (errno == ENOENT && path.rfind('/') + 1 > 1) {
+    make_folders(parent_of(path));
+    if (mkdir(path.c_str(), 0777) == 0 || errno == EEXIST) return;
+  }
+  throw_errno("cannot make " + path);
+}
+
+void remove_tree(const std::string& path) {
+  const auto remove_one = [](const char* entry, const struct stat*, int, FTW*) {
+    std::remove(entry);
+    return 0;
+  };
+  nftw(path.c_str(), remove_one, /*nopenfd=*/4, FTW_DEPTH | FTW_PHYS);
+}
+
+}  // namespace gpumemtrace

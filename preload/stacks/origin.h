@@ -1,0 +1,32 @@
+// Where the calling thread is. Capturing it is cheap; turning it into a site is done once per distinct one.
+#pragma once
+
+#include "preload/stacks/native_stack.h"
+#include "preload/stacks/python_stack.h"
+
+namespace gpumemtrace {
+
+struct ThreadStacks {
+  NativeStack native;
+  PythonStack python;
+};
+
+// Valid until the thread captures again or leaves the hook.
+class Origin {
+ public:
+  Origin() = default;
+  explicit Origin(std::string_view label) : label_(label), key_(digest_of(label)) {}
+  Origin(ThreadStacks& stacks, bool native, bool python);
+
+  // Equal keys give equal sites. An origin that holds nothing has a zero key.
+  Digest key() const { return key_; }
+  SiteRef resolve() const;
+
+ private:
+  const NativeStack* native_ = nullptr;
+  const PythonStack* python_ = nullptr;
+  std::string_view label_;
+  Digest key_;
+};
+
+}  // namespace gpumemtrace

@@ -1,0 +1,184 @@
+#include "preload/stacks/python_stack.h"
+
+#include <atomic>
+#include <cstdio>
+#include <cstring>
+#include <mutex>
+
+#include "format/bytes.h"
+#include "preload/stacks/modules.h"
+#include "preload/stacks/python_layouts.h"
+
+namespace gpumemtrace {
+namespace {
+
+using Destructor = void (*)(void*);
+
+struct Interpreter {
+  PythonLayout layout;
+  const char* (*this_thread_state)();
+  int (*is_finalizing)();
+};
+std::atomic<const Interpreter*> found_interpreter{nullptr};
+
+// A freed code object's address is soon another's. Each free advances the counter for its address, which
+// makes later frames there differ. Addresses that share a counter merely get read again.
+constexpr size_t kGenerationCounters = 1024;
+std::atomic<uint32_t> generations[kGenerationCounters];
+std::atomic<Destructor> destroy_code{nullptr};
+
+std::atomic<uint32_t>& generation_of(const void* code) {
+  return generations[reinterpret_cast<uintptr_t>(code) / 64 % kGenerationCounters];
+}
+
+void count_and_destroy_code(void* code) {
+  generation_of(code).fetch_add(1, std::memory_order_relaxed);
+  destroy_code.load()(code);
+}
+
+void watch_code_objects(char* code_type) {
+  std::atomic_ref slot(*reinterpret_cast<Destructor*>(code_type + kPyTypeDealloc));
+  Destructor none = nullptr;
+  if (destroy_code.compare_exchange_strong(none, slot.load())) slot.store(count_and_destroy_code);
+}
+
+template <typename Value = const char*>
+Value field(const char* object, int offset) {
+  Value value;
+  std::memcpy(&value, object + offset, sizeof value);
+  return value;
+}
+
+void append_utf8(std::string& out, uint32_t point) {
+  // Python keeps a path's undecodable bytes as these surrogates.
+  const bool escaped_byte = point >= 0xdc80 && point <= 0xdcff;
+  if (point < 0x80 || escaped_byte) {
+    out += static_cast<char>(point);
+    return;
+  }
+  int trailing = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+  out += static_cast<char>(0xff80 >> trailing | point >> (6 * trailing));
+  while (trailing-- > 0) out += static_cast<char>(0x80 | (point >> (6 * trailing) & 0x3f));
+}
+
+// Python's own conversion allocates, which needs the GIL.
+std::string read_str(const char* object, const PythonLayout& layout) {
+  const auto state = field<uint8_t>(object, kPyStrState);
+  const size_t width = state >> 2 & 7;
+  const bool compact = state & 0x20, ascii = state & 0x40;
+  const char* data = compact ? object + (ascii ? layout.ascii_header : layout.unicode_header)
+                             : field(object, layout.unicode_header);
+  std::string text;
+  for (size_t i = 0; i < std::min(field<size_t>(object, kPyObjectLength), kMaxTextBytes); ++i) {
+    uint32_t point = 0;
+    std::memcpy(&point, data + i * width, std::min(width, sizeof point));
+    append_utf8(text, point);
+  }
+  return text;
+}
+
+CodeRef read_code(const char* object, const PythonLayout& layout) {
+  const char* table = field(object, layout.code_line_table);
+  return make_code({.python_minor = static_cast<uint32_t>(layout.minor),
+                    .path = read_str(field(object, layout.code_filename), layout),
+                    .name = read_str(field(object, layout.code_name), layout),
+                    .first_line = field<uint32_t>(object, layout.code_first_line),
+                    .line_table = {table + kPyBytesData, field<size_t>(table, kPyObjectLength)}});
+}
+
+}  // namespace
+
+PythonRuntime find_python() {
+  const auto get_version = find_global<const char*()>("Py_GetVersion");
+  if (!get_version) return {};
+  PythonRuntime runtime{get_version()};
+  runtime.version.resize(std::min(runtime.version.find(' '), runtime.version.size()));
+  if (find_global<void>("_Py_DecRefShared")) return {runtime.version + " (free-threaded)"};
+  if (find_global<void>("_Py_PrintReferences")) return {runtime.version + " (with traced references)"};
+
+  auto is_finalizing = find_global<int()>("Py_IsFinalizing");
+  if (!is_finalizing) is_finalizing = find_global<int()>("_Py_IsFinalizing");
+  const auto this_thread_state = find_global<const char*()>("PyGILState_GetThisThreadState");
+  char* code_type = find_global<char>("PyCode_Type");
+  if (!is_finalizing || !this_thread_state || !code_type) return runtime;
+
+  for (const PythonLayout& layout : kPythonLayouts) {
+    if (!runtime.version.starts_with("3." + std::to_string(layout.minor) + ".")) continue;
+    watch_code_objects(code_type);
+    found_interpreter = new Interpreter{layout, this_thread_state, is_finalizing};
+    runtime.readable = true;
+  }
+  return runtime;
+}
+
+Digest PythonStack::capture() {
+  frames_.clear();
+  const Interpreter* python = found_interpreter.load(std::memory_order_acquire);
+  // Finalization frees the frames of daemon threads under their feet.
+  const char* thread = python && !python->is_finalizing() ? python->this_thread_state() : nullptr;
+  if (!thread) return {};
+
+  const PythonLayout layout = python->layout;
+  constexpr int kAbsent = PythonLayout::kAbsent;
+  const char* frame = field(thread, layout.thread_frame);
+  if (frame && layout.cframe_frame != kAbsent) frame = field(frame, layout.cframe_frame);
+  for (; frame && frames_.size() < kMaxFrames; frame = field(frame, layout.frame_previous)) {
+    const int owner = layout.frame_owner == kAbsent ? 0 : field<char>(frame, layout.frame_owner);
+    if (owner >= kPyOwnedByInterpreter) {
+      if (!frames_.empty()) frames_.back().entry = true;
+      continue;
+    }
+    // 3.14 tags the pointer in its lowest bit.
+    const auto* code =
+        reinterpret_cast<const char*>(field<uintptr_t>(frame, layout.frame_code) & ~uintptr_t{1});
+    const bool inlines_calls = layout.code_instructions != kAbsent;
+    const ptrdiff_t offset = inlines_calls
+                                 ? field(frame, layout.frame_instruction) - (code + layout.code_instructions)
+                                 : 2 * field<int>(frame, layout.frame_instruction);
+    const bool entry =
+        !inlines_calls || (layout.frame_is_entry != kAbsent && field<bool>(frame, layout.frame_is_entry));
+    frames_.push_back({code, static_cast<uint32_t>(std::max<ptrdiff_t>(offset, 0)),
+                       owner == kPyOwnedByGenerator, entry,
+                       generation_of(code).load(std::memory_order_relaxed)});
+  }
+  if (frames_.empty()) return {};
+  return digest_of({reinterpret_cast<const char*>(frames_.data()), frames_.size() * sizeof(RawFrame)});
+}
+
+CodeRef PythonStack::code_of(const RawFrame& frame) {
+  constexpr size_t kMaxCachedBytes = 4 << 20;
+  struct Cache {
+    std::mutex mutex;
+    HashMap<uint64_t, std::pair<uint32_t, CodeRef>> by_address;
+    size_t bytes = 0;
+  };
+  static Cache& cache = *new Cache;
+
+  const std::lock_guard lock(cache.mutex);
+  if (cache.bytes > kMaxCachedBytes) {
+    cache.by_address.clear();
+    cache.bytes = 0;
+  }
+  auto& [generation, code] = cache.by_address[reinterpret_cast<uintptr_t>(frame.code)];
+  if (!code || generation != frame.generation) {
+    generation = frame.generation;
+    code = read_code(frame.code, found_interpreter.load()->layout);
+    cache.bytes += sizeof(Code) + code->path.size() + code->line_table.size();
+  }
+  return code;
+}
+
+StackRef PythonStack::resolve() const {
+  std::vector<Frame> frames;
+  frames.reserve(frames_.size());
+  for (const RawFrame& frame : frames_) {
+    // Python itself hides a frame that is still being set up.
+    const int first_traceable = found_interpreter.load()->layout.code_first_traceable;
+    const bool incomplete = first_traceable != PythonLayout::kAbsent && !frame.in_generator &&
+                            frame.offset < 2 * field<uint32_t>(frame.code, first_traceable);
+    if (!incomplete) frames.push_back({code_of(frame), frame.offset, frame.entry != 0});
+  }
+  return make_stack(std::move(frames));
+}
+
+}  // namespace gpumemtrace

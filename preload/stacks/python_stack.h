@@ -1,0 +1,40 @@
+// The calling thread's Python frames, read without the GIL: they cannot change while it runs native code.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "format/site.h"
+
+namespace gpumemtrace {
+
+struct PythonRuntime {
+  std::string version;  // empty in a process without Python
+  bool readable = false;
+};
+
+// Takes the loader's lock, so none of ours may be held. Repeating it is harmless.
+PythonRuntime find_python();
+
+class PythonStack {
+ public:
+  // Returns a digest that stands for the frames; a zero one when there are none.
+  Digest capture();
+  // The frames of the last capture(), which must still be running.
+  StackRef resolve() const;
+
+ private:
+  struct RawFrame {
+    const char* code;
+    uint32_t offset : 30;
+    uint32_t in_generator : 1;
+    uint32_t entry : 1;
+    uint32_t generation;  // tells code objects at one address apart
+  };
+
+  static CodeRef code_of(const RawFrame& frame);
+
+  std::vector<RawFrame> frames_;
+};
+
+}  // namespace gpumemtrace

@@ -1,0 +1,116 @@
+#include "preload/triggers/auto_steps.h"
+
+#include "preload/record/lifecycle.h"
+#include "preload/record/process.h"
+#include "preload/record/thread_state.h"
+#include "preload/triggers/timeline.h"
+
+namespace gpumemtrace::triggers::auto_steps {
+namespace {
+
+constexpr std::string_view kOptimizerRange = "Optimizer.step#";
+
+// Whether these frames run a model forwards or backwards. The innermost telling frame decides, because an
+// optimizer may run both in its closure.
+bool runs_model(const Stack& stack) {
+  bool compiled = false;
+  for (const Frame& frame : stack.frames) {
+    const std::string_view path = frame.code->path;
+    if (path.ends_with("torch/nn/modules/module.py") && frame.code->name.ends_with("_call_impl")) return true;
+    if (path.ends_with("torch/autograd/__init__.py")) return true;
+    if (path.ends_with("torch/optim/optimizer.py")) return false;
+    compiled = compiled || path.ends_with("torch/_dynamo/eval_frame.py");
+  }
+  return compiled;
+}
+
+// Several optimizer calls with no model call between them end one step, at the last of them. Which is the
+// last shows only afterwards, so each step is expected to have as many as the one before. The first step has
+// no such guide, and ends when something is allocated outside an optimizer.
+class Counter {
+ public:
+  void optimizer_stepped() {
+    const std::lock_guard lock(mutex_);
+    if (!in_steps_) return;
+    ++calls_;
+    if (expected_calls_ != 0 && calls_ >= expected_calls_) end_step();
+    awaits_model = true;
+  }
+
+  void allocating(ThreadState& thread) {
+    PythonStack& stack = thread.stacks.python;
+    const Digest frames = stack.capture();
+    const std::lock_guard lock(mutex_);
+    if (verdicts_.size() > kMaxVerdicts) verdicts_.clear();
+    const auto [verdict, is_new] = verdicts_.try_emplace(frames, false);
+    if (const StackRef resolved = is_new ? stack.resolve() : nullptr) verdict.value() = runs_model(*resolved);
+
+    if (verdict->second || (expected_calls_ == 0 && thread.optimizer_depth == 0)) end_step();
+    if (!verdict->second) return;
+    if (std::exchange(in_steps_, true)) {
+      Timeline::instance().confirm_step();
+    } else {
+      Timeline::instance().mark();
+    }
+    if (calls_ != 0) expected_calls_ = std::exchange(calls_, 0);
+    ended_ = false;
+    awaits_model = false;
+  }
+
+  void exiting() {
+    const std::lock_guard lock(mutex_);
+    end_step();
+  }
+
+  std::atomic<bool> awaits_model{true};
+
+ private:
+  static constexpr size_t kMaxVerdicts = 4096;
+
+  void end_step() {
+    if (calls_ != 0 && !std::exchange(ended_, true)) Timeline::instance().mark(/*provisional=*/true);
+  }
+
+  std::mutex mutex_;
+  HashMap<Digest, bool> verdicts_;
+  bool in_steps_ = false;
+  int calls_ = 0;  // since the model last ran
+  int expected_calls_ = 0;
+  bool ended_ = false;  // by those calls
+};
+
+std::atomic<Counter*> counter{nullptr};
+
+}  // namespace
+
+void start() {
+  if (settings().step_on == Settings::StepOn::automatic) counter = new Counter;
+}
+
+void range_began(std::string_view name) {
+  if (name.starts_with(kOptimizerRange) && this_thread().optimizer_depth++ == 0)
+    this_thread().optimizer_failed = false;
+}
+
+void range_ended(std::string_view name) {
+  ThreadState& thread = this_thread();
+  if (!name.starts_with(kOptimizerRange) || --thread.optimizer_depth != 0 || thread.optimizer_failed) return;
+  if (Counter* running = counter) {
+    check_rank();
+    running->optimizer_stepped();
+  }
+}
+
+void before_allocation() {
+  Counter* running = counter.load(std::memory_order_acquire);
+  if (running && running->awaits_model.load(std::memory_order_relaxed)) running->allocating(this_thread());
+}
+
+// The range of an optimizer step that raises ends like any other.
+void out_of_memory() { this_thread().optimizer_failed = true; }
+
+void exiting() {
+  if (Counter* running = counter) running->exiting();
+}
+
+}  // namespace gpumemtrace::triggers::auto_steps

@@ -1,0 +1,25 @@
+// Starts `gpumemtrace finish` so that the job cannot tell: no fork, no child, no shared descriptor or group.
+#pragma once
+
+#include <string>
+
+namespace gpumemtrace {
+
+class ConverterProcess {
+ public:
+  // On one of the job's threads, because it reads the environment.
+  ConverterProcess();
+
+  // Says so, once, when it is not.
+  bool available();
+  // With all signals blocked.
+  void finish_dumps_of(const std::string& trace_path);
+
+ private:
+  std::string search_path_;
+  std::string library_path_;
+  std::string command_;
+  bool warned_ = false;
+};
+
+}  // namespace gpumemtrace

@@ -1,0 +1,51 @@
+#include "preload/triggers/dump_names.h"
+
+#include <algorithm>
+
+#include "format/output_layout.h"
+
+namespace gpumemtrace::triggers {
+namespace {
+
+constexpr std::string_view kIteration = "iteration_";
+constexpr std::string_view kSignal = "signal_";
+constexpr size_t kMaxComponentBytes = 200;
+constexpr size_t kMaxNameBytes = 2000;
+
+bool is_numbered(std::string_view folder, std::string_view prefix) {
+  return folder.starts_with(prefix) && parse_count(folder.substr(prefix.size(), 1));
+}
+
+bool is_built_in(std::string_view folder) {
+  return folder == kTracesFolder || folder == kFinalFolder || folder == kWeightFolder ||
+         folder == kDumpRequestName || is_numbered(folder, kIteration) || is_numbered(folder, kSignal);
+}
+
+}  // namespace
+
+std::string range_text(NumberRange range) {
+  return std::to_string(range.first) + (range.last == range.first ? "" : "-" + std::to_string(range.last));
+}
+
+std::string folder_for_steps(NumberRange steps) { return std::string(kIteration) + range_text(steps); }
+
+std::string folder_for_oom(int64_t step, bool fatal) {
+  return std::string(kIteration) + std::to_string(std::max<int64_t>(step, 0)) + (fatal ? "_exit" : "_oom");
+}
+
+std::string folder_for_signal(uint64_t count) { return std::string(kSignal) + std::to_string(count); }
+
+std::string folder_for_name(std::string_view name) {
+  std::string folder;
+  for (name = name.substr(0, kMaxNameBytes); !name.empty();) {
+    const size_t slash = std::min(name.find('/'), name.size());
+    const std::string_view component = name.substr(0, std::min(slash, kMaxComponentBytes));
+    name.remove_prefix(std::min(slash + 1, name.size()));
+    if (component.empty() || component == ".") continue;
+    folder += folder.empty() ? (is_built_in(component) ? "_" : "") : "/";
+    folder += component == ".." ? "__" : component;
+  }
+  return folder.empty() ? "unnamed" : folder;
+}
+
+}  // namespace gpumemtrace::triggers

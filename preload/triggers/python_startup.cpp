@@ -1,0 +1,58 @@
+#include "preload/triggers/python_startup.h"
+
+#include "preload/record/lifecycle.h"
+#include "preload/record/process.h"
+#include "preload/record/shield.h"
+#include "preload/triggers/timeline.h"
+
+// The build puts preload/python on the assembler's search path.
+asm(R"(
+  .pushsection .rodata
+step_method_source:
+  .incbin "step_method.py"
+  .byte 0
+  .popsection
+)");
+extern "C" [[gnu::visibility("hidden")]] const char step_method_source[];
+
+namespace gpumemtrace::triggers {
+namespace {
+
+void mark_step() {
+  shielded([] {
+    check_rank();
+    Timeline::instance().mark();
+  });
+}
+
+// Makes a module from `source` and calls its install(argument, callback). Needs the GIL.
+void install(const char* name, const char* source, const char* argument, void* callback) {
+  constexpr int kFileInput = 257;
+  void* code = find_global<void*(const char*, const char*, int)>("Py_CompileString")(source, "<gpumemtrace>",
+                                                                                     kFileInput);
+  void* module =
+      code ? find_global<void*(const char*, void*)>("PyImport_ExecCodeModule")(name, code) : nullptr;
+  const auto call_method = find_global<void*(void*, const char*, const char*, ...)>("PyObject_CallMethod");
+  if (!module || !call_method(module, "install", "yK", argument, callback))
+    find_global<void()>("PyErr_Print")();
+}
+
+// Python announces here that it is about to run a file, module or command. It holds the GIL.
+int on_audit_event(const char* event, void* /*arguments*/, void* /*data*/) {
+  static bool installed = false;
+  if (installed || !std::string_view(event).starts_with("cpython.run_")) return 0;
+  installed = true;
+  install("_gpumemtrace_step_method", step_method_source, settings().step_name.c_str(),
+          reinterpret_cast<void*>(mark_step));
+  return 0;
+}
+
+}  // namespace
+
+void arrange_python_startup() {
+  if (settings().step_on != Settings::StepOn::python) return;
+  const auto add_hook = find_global<int(decltype(&on_audit_event), void*)>("PySys_AddAuditHook");
+  if (add_hook) add_hook(on_audit_event, nullptr);
+}
+
+}  // namespace gpumemtrace::triggers

@@ -1,0 +1,18 @@
+// What the rest of the preload tells the triggers. All of it runs inside shielded().
+#pragma once
+
+#include "preload/record/recorder.h"
+
+namespace gpumemtrace::triggers {
+
+// In every process that loads the library, so it must stay cheap and silent.
+void loaded();
+// Before the first GPU event is recorded.
+void recording_started(Recorder& recorder);
+// Before the origin of an allocation is captured.
+void before_allocation();
+// After the failure was recorded as event `index`.
+void out_of_memory(uint64_t index);
+void exiting(int status);
+
+}  // namespace gpumemtrace::triggers

@@ -1,0 +1,11 @@
+find_package(GTest REQUIRED)
+find_package(Python3 REQUIRED)
+# The simulator takes the names of its exports from NVIDIA's libraries.
+find_path(CUDA_LIBRARY_DIR libcudart.so.13 REQUIRED HINTS ${CUDA_INCLUDE_DIR}/.. PATH_SUFFIXES lib lib64)
+
+add_subdirectory(simulator)
+foreach(part unit programs unit/converter)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
+  add_subdirectory(${part})
+  endif()
+endforeach()

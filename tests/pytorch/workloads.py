@@ -1,0 +1,121 @@
+"""workloads.py NAME [--no-oracle]: runs a workload with PyTorch's own recorder on, and saves its results."""
+
+import contextlib
+import ctypes
+import pickle
+import sys
+import threading
+
+import simulator
+import torch
+
+MIB = 1 << 20
+
+
+def empty(size, device=0):
+    return torch.empty(size, dtype=torch.uint8, device=device)
+
+
+def transformer():
+    layer = torch.nn.TransformerEncoderLayer(256, 4, 512, batch_first=True, device="cuda")
+    model = torch.nn.TransformerEncoder(layer, 3)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(3):
+        model(torch.randn(16, 128, 256, device="cuda")).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return model, optimizer
+
+
+def record_stream():
+    side = torch.cuda.Stream()
+    simulator.hold_events(True)
+    empty(3 * MIB).record_stream(side)
+    while_pending = empty(3 * MIB)
+    simulator.hold_events(False)
+    afterwards = empty(1000)
+    with torch.cuda.stream(side):
+        on_side = empty(5 * MIB)
+    simulator.hold_events(True)
+    empty(7 * MIB + 1).record_stream(side)  # still pending at the end
+    return while_pending, afterwards, on_side
+
+
+def graph():
+    source = torch.zeros(MIB, device="cuda")
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):
+        result = (source + 1) * 2
+        small = result[:10].clone()
+    captured.replay()
+    return captured, source, result, small
+
+
+def empty_cache():
+    tensors = [empty(size) for size in [30 * MIB, 45 * MIB, 100, 30 * MIB, 50 * MIB, MIB, MIB, MIB, MIB]]
+    del tensors[7], tensors[6], tensors[5], tensors[1]  # holes in the middle, too
+    torch.cuda.empty_cache()
+    tensors.append(empty(25 * MIB))
+    del tensors[0]
+    torch.cuda.empty_cache()
+    return tensors
+
+
+def two_devices():
+    first = empty(11 * MIB, device=1)
+    return first, first.to(0), [empty(1000 + i, device=i % 2) for i in range(20)][::3]
+
+
+def threads():
+    kept = []
+    start = threading.Barrier(4)
+
+    def work(number):
+        start.wait()  # so that the very first allocations race, on both devices
+        for i in range(200):
+            tensor = empty(1000 * number + 7919 * i + 1, device=number % 2)
+            if i % 50 == 0:
+                kept.append(tensor)
+
+    workers = [threading.Thread(target=work, args=(number,)) for number in range(4)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    return kept
+
+
+def caught_oom():
+    kept = empty(100 * MIB)
+    empty(600 * MIB)
+    after_retry = empty(700 * MIB)  # fits only once the cache is released
+    with contextlib.suppress(torch.OutOfMemoryError):
+        empty(500 * MIB + 3)
+    return kept, after_retry, empty(5)
+
+
+def oom_first():
+    with contextlib.suppress(torch.OutOfMemoryError):
+        empty(5000 * MIB)
+    return empty(5)
+
+
+def other_library_first():
+    pointer = ctypes.c_void_p()
+    assert ctypes.CDLL(None).cudaMalloc(ctypes.byref(pointer), ctypes.c_size_t(12345)) == 0
+    torch.cuda.init()
+    assert ctypes.CDLL(None).cudaMalloc(ctypes.byref(pointer), ctypes.c_size_t(23456)) == 0
+    return empty(1000), empty(3 * MIB)
+
+
+if __name__ == "__main__":
+    workload = globals()[sys.argv[1]]
+    if "--no-oracle" not in sys.argv:
+        torch.cuda.memory._record_memory_history(stacks="python")
+    alive = workload()
+    statistics = [torch.cuda.memory_stats(device) for device in range(torch.cuda.device_count())]
+    with open("oracle.pickle", "wb") as file:
+        pickle.dump(torch.cuda.memory._snapshot() | {"statistics": statistics}, file)
+    assert simulator.capture_violations() == 0
+    # Ends the process with everything still alive, and without the interpreter's tear-down.
+    ctypes.CDLL(None).exit(0)

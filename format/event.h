@@ -41,10 +41,22 @@ enum class Kind : uint8_t {
 constexpr bool is_torch(Kind kind) { return kind < Kind::cuda_alloc; }
 constexpr bool is_marker(Kind kind) { return kind >= Kind::step; }
 
-// How the memory of a cuda_* event was obtained.
+// How the memory of a cuda_* event was obtained. Page-locked host memory of any kind is on kNoDevice.
 enum class Memory : uint8_t {
   linear = 0,
+  managed = 1,  // uncharged: it has no fixed home
+  pooled = 2,   // stream-ordered
+  registered = 3,
+  imported = 4,  // uncharged: its exporter pays
+  variable = 5,  // a module's static variable
+  // These have no address, so that field holds a number that tells them apart.
+  array = 6,
+  physical = 7,   // from cuMemCreate
+  pool_idle = 8,  // what a pool has reserved beyond its allocations; allocated again whenever that changes
+  graphs = 9,     // what a device has reserved for graphs' allocation nodes; likewise
 };
+
+constexpr bool has_address(Memory memory) { return memory < Memory::array; }
 
 namespace flag {
 // A CUDA allocation made by the caching allocator: its segment events describe the same bytes.

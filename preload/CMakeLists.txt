@@ -8,7 +8,9 @@ find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.S)
 add_library(gpumemtrace SHARED ${sources})
-target_include_directories(gpumemtrace SYSTEM PRIVATE ${LIBUNWIND_PREFIX}/include)
+find_path(CUPTI_INCLUDE_DIR cupti_activity.h REQUIRED
+  HINTS ${CUDA_INCLUDE_DIR} ${CUDA_INCLUDE_DIR}/../extras/CUPTI/include)
+target_include_directories(gpumemtrace SYSTEM PRIVATE ${LIBUNWIND_PREFIX}/include ${CUPTI_INCLUDE_DIR})
 target_link_libraries(gpumemtrace PRIVATE format cuda_headers ${LIBUNWIND_PREFIX}/lib/libunwind.a Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(gpumemtrace PRIVATE -ftls-model=initial-exec)
 target_link_options(gpumemtrace PRIVATE -static-libstdc++ -static-libgcc

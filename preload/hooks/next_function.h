@@ -8,7 +8,15 @@ namespace gpumemtrace {
 // Searches after this library, then in every other, since Python loads its extensions and their dependencies
 // out of the global scope. Null when there is none.
 // It takes the loader's lock, keeps errno and works when tracing has stopped.
-void* find_next_function(const char* name) noexcept;
+//
+// Among several CUDA runtimes, it prefers the one whose symbols have `runtime_version`.
+void* find_next_function(const char* name, const char* runtime_version = nullptr) noexcept;
+
+// The C library's own, which no interposer has wrapped.
+using Dlsym = void*(void* handle, const char* name);
+Dlsym* libc_dlsym() noexcept;
+
+bool is_own_code(const void* address) noexcept;
 
 template <typename Function>
 class NextFunction {

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "format/facts.h"
+#include "preload/hooks/cuda/cupti.h"
 #include "preload/record/compactor.h"
 #include "preload/record/log.h"
 #include "preload/record/process.h"
@@ -87,6 +88,7 @@ void after_fork_in_child() {
 [[gnu::constructor]] void on_load() {
   shielded([] {
     triggers::loaded();
+    cuda::claim_injection_slot();
     pthread_atfork([] { loader_walk_mutex.lock(); }, [] { loader_walk_mutex.unlock(); }, after_fork_in_child);
     // Registered before main() and tied to no library, this runs after every destructor.
     on_exit(at_exit, nullptr);

@@ -17,6 +17,8 @@ class Origin {
   Origin() = default;
   explicit Origin(std::string_view label) : label_(label), key_(digest_of(label)) {}
   Origin(ThreadStacks& stacks, bool native, bool python);
+  // For an origin without a native stack: adds the one frame that tells who called CUDA.
+  void add_owner(NativeStack& stack);
 
   // Equal keys give equal sites. An origin that holds nothing has a zero key.
   Digest key() const { return key_; }
@@ -27,6 +29,7 @@ class Origin {
   const PythonStack* python_ = nullptr;
   std::string_view label_;
   Digest key_;
+  bool only_owner_ = false;
 };
 
 }  // namespace gpumemtrace

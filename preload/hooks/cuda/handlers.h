@@ -1,0 +1,80 @@
+// What each successful call means for the books. They run inside shielded(), after the real function.
+// Pointers and handles are plain numbers here.
+#pragma once
+
+#include "preload/hooks/cuda/books.h"
+#include "preload/hooks/cuda/driver.h"
+#include "preload/hooks/cuda/hook.h"
+
+namespace gpumemtrace::cuda {
+
+using Unused = uint64_t;
+
+inline void nothing(const Call&) {}
+
+// allocations.cpp
+void linear_allocated(const Call&, const uint64_t* address, size_t size);
+void pitched_allocated(const Call&, const uint64_t* address, const size_t* pitch, size_t width, size_t rows);
+void volume_allocated(const Call&, const cudaPitchedPtr* block, cudaExtent extent);
+void managed_allocated(const Call&, const uint64_t* address, size_t size);
+void host_allocated(const Call&, const uint64_t* address, size_t size);
+void host_registered(const Call&, uint64_t address, size_t size);
+void imported(const Call&, const uint64_t* address);
+void imported_from_pool(const Call&, const uint64_t* address);
+void freed(const Call&, uint64_t address);
+void context_created(const Call&, const uint64_t* context);
+void context_destroyed(const Call&, uint64_t context);
+void primary_reset(const Call&, int device);
+void primary_released(const Call&);
+// For the other handlers: memory that ends with the current context, and the last holding of a key.
+void add_to_context(const Call&, Space space, const uint64_t* name, Event event);
+void release(const Call&, const Key& key);
+
+// arrays.cpp
+void flat_array_created(const Call&, const uint64_t* array, const CUDA_ARRAY_DESCRIPTOR* shape);
+void array_created(const Call&, const uint64_t* array, const CUDA_ARRAY3D_DESCRIPTOR* shape);
+void mipmap_created(const Call&, const uint64_t* mipmap, const CUDA_ARRAY3D_DESCRIPTOR* shape,
+                    unsigned levels);
+void runtime_flat_array_created(const Call&, const uint64_t* array, const cudaChannelFormatDesc* channels,
+                                size_t width, size_t height, unsigned flags);
+void runtime_array_created(const Call&, const uint64_t* array, const cudaChannelFormatDesc* channels,
+                           cudaExtent extent, unsigned flags);
+void runtime_mipmap_created(const Call&, const uint64_t* mipmap, const cudaChannelFormatDesc* channels,
+                            cudaExtent extent, unsigned levels, unsigned flags);
+void array_destroyed(const Call&, uint64_t array);
+void mipmap_destroyed(const Call&, uint64_t mipmap);
+
+// pools.cpp
+void stream_allocated(const Call&, const uint64_t* address, size_t size, CUstream stream);
+void pool_allocated(const Call&, const uint64_t* address, size_t size, CUmemoryPool pool, CUstream stream);
+void pool_created(const Call&, const CUmemoryPool* pool, const CUmemPoolProps* properties);
+// True before the call that destroys it, and false again if that fails.
+void pool_closing(CUmemoryPool pool, bool closing);
+void pool_destroyed(const Call&, CUmemoryPool pool);
+void pools_trimmed(const Call&);
+void allocation_node_added(const Call&, Unused, Unused, Unused, Unused,
+                           const CUDA_MEM_ALLOC_NODE_PARAMS* node);
+void node_added(const Call&, Unused, Unused, Unused, Unused, const CUgraphNodeParams* node);
+void node_added_with_edges(const Call&, Unused, Unused, Unused, Unused, Unused,
+                           const CUgraphNodeParams* node);
+void graph_memory_changed(const Call&);
+
+// virtual_memory.cpp
+void physical_created(const Call&, const uint64_t* handle, size_t size,
+                      const CUmemAllocationProp* properties);
+void handle_without_memory_created(const Call&, const uint64_t* handle);
+void handle_retained(const Call&, const uint64_t* handle, uint64_t address);
+void handle_released(const Call&, uint64_t handle);
+void mapped(const Call&, uint64_t address, size_t size, Unused, uint64_t handle);
+void unmapped(const Call&, uint64_t address, size_t size);
+void addresses_freed(const Call&, uint64_t address, size_t size);
+void arrays_mapped(const Call&, const CUarrayMapInfo* operations, unsigned count);
+void handle_bound(const Call&, uint64_t multicast, size_t offset, uint64_t handle);
+void address_bound(const Call&, uint64_t multicast, size_t offset, uint64_t address);
+void unbound(const Call&, uint64_t multicast, int device, size_t offset, size_t size);
+
+// lookup.cpp
+void address_looked_up(const Call&, const char* name, void** function, int version, uint64_t flags);
+void entry_point_looked_up(const Call&, const char* name, void** function);
+
+}  // namespace gpumemtrace::cuda

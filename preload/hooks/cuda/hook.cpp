@@ -1,0 +1,91 @@
+#include "preload/hooks/cuda/hook.h"
+
+#include <cstring>
+#include <utility>
+
+#include "preload/hooks/cuda/handlers.h"
+#include "preload/hooks/next_function.h"
+#include "preload/record/shield.h"
+#include "preload/sampler/cuda_calls.h"
+
+namespace gpumemtrace::cuda {
+namespace {
+
+// By slot. table.cpp exports under the same.
+constexpr const char* kRuntimeVersions[] = {"libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"};
+
+static_assert(int{CUDA_ERROR_OUT_OF_MEMORY} == int{cudaErrorMemoryAllocation});
+
+// The numbers only ever rise, so a call that is left by an exception spoils nothing.
+constinit thread_local struct {
+  uint32_t counted[static_cast<size_t>(Family::other) + 1];
+  uint32_t failures;
+  const Hook* innermost;
+} calls{};
+
+uint32_t& counted(const Hook& hook) { return calls.counted[static_cast<size_t>(hook.is.family)]; }
+
+bool changes_memory(const Hook& hook) { return hook.is.family < Family::wait; }
+
+// A runtime's first lookup has hundreds of others inside it. Its handler can tell whether there is work left.
+bool counts(const Hook& hook, const Visit& visit) {
+  if (hook.is.family >= Family::lookup) return hook.is.family == Family::lookup;
+  return counted(hook)++ == visit.counted;
+}
+
+void set_closing(Hook::Arguments arguments, bool closing) {
+  shielded([&] { pool_closing(*static_cast<const CUmemoryPool*>(arguments[0]), closing); });
+}
+
+}  // namespace
+
+Hook* hook_named(const char* name) noexcept {
+  if (name[0] != 'c' || name[1] != 'u') return nullptr;
+  for (Hook* hook : all_hooks()) {
+    if (std::strcmp(hook->is.name, name) == 0) return hook;
+  }
+  return nullptr;
+}
+
+void* resolve_export(Hook& hook, size_t slot) noexcept {
+  return hook.real[slot] =
+             find_next_function(hook.is.name, hook.is.base_name ? nullptr : kRuntimeVersions[slot]);
+}
+
+void* wrap(Hook& hook, void* real) {
+  if (is_own_code(real)) return real;
+  for (size_t slot = hook.is.base_name ? 1 : std::size(kRuntimeVersions); slot < Hook::kSlots; ++slot) {
+    void* held = nullptr;
+    if (hook.real[slot].compare_exchange_strong(held, real) || held == real) return hook.is.entry(slot);
+  }
+  notice(hook.is.name,
+         std::string("too many libraries define ") + hook.is.name + ", so some calls are not seen");
+  return real;
+}
+
+Visit enter(const Hook& hook, Hook::Arguments arguments) noexcept {
+  if (changes_memory(hook)) sampler::call_begins();
+  if (hook.is.family == Family::pool_destroy) set_closing(arguments, true);
+  return {take_ticket(), counted(hook), calls.failures, std::exchange(calls.innermost, &hook)};
+}
+
+void leave(const Hook& hook, const Visit& visit, int result, Hook::Arguments arguments) noexcept {
+  calls.innermost = visit.outer;
+  if (hook.is.family == Family::pool_destroy && result != CUDA_SUCCESS) set_closing(arguments, false);
+  if (result == CUDA_SUCCESS && counts(hook, visit)) {
+    shielded([&] { hook.is.handle({visit.ticket, hook.is.per_thread_stream, false}, arguments); });
+  } else if (result == CUDA_ERROR_OUT_OF_MEMORY && calls.failures++ == visit.failures) {
+    shielded([&] {
+      if (hook.is.family == Family::acquire) {
+        hook.is.handle({visit.ticket, hook.is.per_thread_stream, true}, arguments);
+      } else {
+        record_failure({.device = current_device()});
+      }
+    });
+  }
+  if (changes_memory(hook)) sampler::call_ends();
+}
+
+bool is_inside(const Hook& hook) noexcept { return calls.innermost == &hook; }
+
+}  // namespace gpumemtrace::cuda

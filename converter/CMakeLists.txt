@@ -7,9 +7,15 @@ find_library(LIBDW dw REQUIRED)
 
 add_library(converter STATIC
   commands/convert.cpp
+  commands/dump.cpp
+  commands/dump_finisher.cpp
   commands/each_trace.cpp
+  commands/finish.cpp
   commands/info.cpp
+  commands/job.cpp
+  commands/nemo_config.cpp
   commands/pickles.cpp
+  commands/run.cpp
   commands/trace_options.cpp
   export/annotations.cpp
   export/cuda_layer.cpp

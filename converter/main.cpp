@@ -11,7 +11,9 @@ constexpr const char* kFooter =
     "Exit status: 0 done, 1 failed, 2 wrong usage, 3 done but the trace has a gap or damage.\n"
     "`gpumemtrace COMMAND --help` gives a command's options and an example.";
 
-std::vector<Command> commands() { return {convert_command(), info_command()}; }
+std::vector<Command> commands() {
+  return {run_command(), convert_command(), dump_command(), info_command(), finish_command()};
+}
 
 void declare(CLI::App& app, const Command& command, Arguments& arguments) {
   CLI::App& parser = *app.add_subcommand(command.name, command.summary);

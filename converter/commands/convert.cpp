@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "converter/commands/dump_finisher.h"
 #include "converter/commands/pickles.h"
 #include "converter/commands/trace_options.h"
 #include "converter/export/description.h"
@@ -35,7 +36,7 @@ void tidy_up(const OpenTrace& trace, Symbolizer& symbolizer, Result& result) {
   } catch (const std::runtime_error& error) {
     result.notes.push_back(fmt::format("its staging file stays in /dev/shm: {}", error.what()));
   }
-  finish_dumps(trace, symbolizer, result);
+  DumpFinisher(trace.folder(), symbolizer, result).finish_all(trace);
 }
 
 void convert_trace(const OpenTrace& trace, const Conversion& conversion, Symbolizer& symbolizer,
@@ -74,7 +75,8 @@ ExitStatus convert(const Selection& selection, const Conversion& conversion) {
   // These come first, so that the plain names go to the newest files. Their troubles are told, but the
   // status is that of the traces that were asked for.
   if (!selection.superseded.empty()) {
-    for_each_trace({selection.superseded}, Printing::log,
+    const bool quiet = conversion.printing == Printing::troubles;
+    for_each_trace({selection.superseded}, quiet ? Printing::troubles : Printing::log,
                    [&](const OpenTrace& trace, Result& result) { tidy_up(trace, symbolizer, result); });
   }
   return for_each_trace(selection, conversion.printing, [&](const OpenTrace& trace, Result& result) {

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <mutex>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <thread>
 
 #include "converter/commands/messages.h"
@@ -18,17 +19,6 @@ namespace {
 
 // More would only compete for the disk, on a login node that others share.
 constexpr size_t kMaxThreads = 8;
-
-// Not at the start of the program, because the job of `gpumemtrace run` would inherit these.
-void prepare_process() {
-  // An open trace holds a descriptor for each of its segments.
-  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-  }
-  // Makes a file size limit a failed write, after which the partial file is removed.
-  std::signal(SIGXFSZ, SIG_IGN);
-}
 
 class Progress {
  public:
@@ -79,16 +69,37 @@ void run_jobs(const std::vector<Source>& sources, const TraceJob& job, std::vect
 void print(const Source& source, const Result& result, Printing printing) {
   if (printing == Printing::text) fmt::print("{}", result.text);
   std::fflush(stdout);
-  if (printing == Printing::log && !result.text.empty()) say(std::string(trimmed(result.text)));
-  for (const std::string& note : result.notes) say(fmt::format("rank {}: {}", source.rank, note));
-  for (const std::string& loss : result.losses) say(loss);
-  for (const std::string& error : result.errors) say(error);
+  std::istringstream lines(printing == Printing::log ? result.text : "");
+  for (std::string line; std::getline(lines, line);) say(line);
+  if (printing == Printing::troubles && status_of(result) == ExitStatus::done) return;
+  say_remarks(result, fmt::format("rank {}: ", source.rank));
 }
 
 }  // namespace
 
+void raise_limits() {
+  // An open trace holds a descriptor for each of its segments.
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+  // Makes a file size limit a failed write, after which the partial file is removed.
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+ExitStatus status_of(const Result& result) {
+  if (!result.errors.empty()) return ExitStatus::failed;
+  return result.losses.empty() ? ExitStatus::done : ExitStatus::damaged;
+}
+
+void say_remarks(const Result& result, const std::string& note_prefix) {
+  for (const std::string& note : result.notes) say(note_prefix + note);
+  for (const std::string& loss : result.losses) say(loss);
+  for (const std::string& error : result.errors) say(error);
+}
+
 ExitStatus for_each_trace(const Selection& selection, Printing printing, const TraceJob& job) {
-  prepare_process();
+  raise_limits();
   for (const std::string& note : selection.notes) say(note);
   nlohmann::json::array_t traces;
   for (const Source& source : selection.sources) {
@@ -98,18 +109,17 @@ ExitStatus for_each_trace(const Selection& selection, Printing printing, const T
   for (nlohmann::json& data : traces) results.push_back({data});
   run_jobs(selection.sources, job, results);
 
-  bool failed = false, damaged = false;
+  ExitStatus status = ExitStatus::done;
   for (size_t i = 0; i < results.size(); ++i) {
     const Result& result = results[i];
     print(selection.sources[i], result, printing);
     result.data.update({{"notes", result.notes}, {"losses", result.losses}, {"errors", result.errors}});
-    failed |= !result.errors.empty();
-    damaged |= !result.losses.empty();
+    if (status != ExitStatus::failed && status_of(result) != ExitStatus::done) status = status_of(result);
   }
   if (printing == Printing::json) {
     fmt::print("{}\n", json_text({{"traces", traces}, {"notes", selection.notes}}, 2));
   }
-  return failed ? ExitStatus::failed : damaged ? ExitStatus::damaged : ExitStatus::done;
+  return status;
 }
 
 }  // namespace gpumemtrace

@@ -21,11 +21,18 @@ struct Result {
 enum class Printing : uint8_t {
   text,
   json,
-  log,  // text on stderr, for when stdout belongs to a job
+  log,       // text on stderr, for when stdout belongs to a job
+  troubles,  // nothing about a trace that has neither losses nor errors
 };
 inline Printing read_printing(const Arguments& arguments) {
   return arguments.has("--json") ? Printing::json : Printing::text;
 }
+
+// For reading and converting traces. It is not done at the start, since `run`'s job would inherit the limits.
+void raise_limits();
+ExitStatus status_of(const Result& result);
+// On stderr: its notes, losses and errors.
+void say_remarks(const Result& result, const std::string& note_prefix);
 
 // It runs on any thread, and one trace's failure does not stop the others.
 using TraceJob = std::function<void(const OpenTrace&, Result&)>;

@@ -81,7 +81,7 @@ class InfoText {
     out_ += fmt::format("rank {}: {}\n", trace_.source().rank, trace_.folder());
     line("command", fact(fact::kCommand));
     line("process", fmt::format("pid {} on {}, run {}, restart {}", fact(fact::kPid), fact(fact::kHost),
-                                fact(fact::kRun), trace_.source().restart));
+                                shell_quoted(trace_.source().run), trace_.source().restart));
     line("ending", ending());
     line("versions", versions());
     line("captured", fmt::format("layers: {}; stacks: {}", captured_layers(), fact(fact::kStacks)));

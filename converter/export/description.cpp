@@ -44,6 +44,8 @@ json describe_process(const OpenTrace& trace) {
   for (const EventRange gap : trace.gaps()) gaps.push_back(describe_range(gap));
   return {{"trace", trace.folder()},
           {"rank", trace.source().rank},
+          {"run", trace.source().run},
+          {"restart", trace.source().restart},
           {"facts", facts},
           {"notices", notices(state)},
           {"layers", layers(state)},

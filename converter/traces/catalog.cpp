@@ -29,7 +29,9 @@ fs::path named_folder(const fs::path& path) {
 std::set<fs::path> subfolders(const fs::path& folder) {
   std::set<fs::path> found;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.is_directory() && !entry.path().filename().string().starts_with('.')) found.insert(entry);
+    const fs::path name = entry.path().filename();
+    const bool unfinished = name.extension() == ".partial";
+    if (entry.is_directory() && !unfinished && !name.string().starts_with('.')) found.insert(entry);
   }
   return found;
 }
@@ -137,7 +139,11 @@ std::vector<Source> find_sources(const fs::path& path) {
 }
 
 Selection select_sources(const fs::path& path, const SourceFilter& filter) {
-  Selection selection{find_sources(path)};
+  return select_sources(find_sources(path), path, filter);
+}
+
+Selection select_sources(std::vector<Source> found, const fs::path& path, const SourceFilter& filter) {
+  Selection selection{std::move(found)};
   std::vector<Source>& sources = selection.sources;
   std::stable_sort(sources.begin(), sources.end(),
                    [](const Source& a, const Source& b) { return a.start_time_us < b.start_time_us; });

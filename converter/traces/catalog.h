@@ -24,6 +24,9 @@ struct Selection {
 
 // Throws, saying what there is, when the filter leaves nothing.
 Selection select_sources(const std::filesystem::path& path, const SourceFilter& filter);
+// The same among some of the sources that were found there.
+Selection select_sources(std::vector<Source> found, const std::filesystem::path& path,
+                         const SourceFilter& filter);
 
 // One ring, with has_twin set by the others in its output folder.
 Source source_among_siblings(const std::filesystem::path& trace_folder);

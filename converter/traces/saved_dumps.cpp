@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -15,61 +16,61 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLockName = "converter.lock";
 
-// A trace may come from anywhere, so its markers do not get to choose a place outside the output folder.
-bool stays_inside(const fs::path& folder) {
-  return folder.is_relative() && std::find(folder.begin(), folder.end(), "..") == folder.end();
+// A trace may have been copied from anywhere. Its links and markers must not reach outside its output folder.
+bool stays_inside(const fs::path& relative) {
+  return !relative.empty() && relative.is_relative() &&
+         std::find(relative.begin(), relative.end(), "..") == relative.end();
 }
 
-void add_queued(const fs::path& ring, std::map<uint64_t, DueDump>& due) {
-  std::error_code absent;
-  for (const fs::directory_entry& link : fs::directory_iterator(ring / kQueueFolder, absent)) {
-    const auto index = parse_count(link.path().filename().string());
-    if (!index) continue;
-    const auto marker = static_cast<uint64_t>(*index);
-    due[marker] = {marker, fs::canonical(link, absent)};
-  }
-}
-
-// Finds what the queue lacks because the process died first, or because the folder was copied without links.
-void add_marked(const OpenTrace& ring, const fs::path& output, std::map<uint64_t, DueDump>& due) {
-  const LiveState& state = ring.final_state();
-  const uint64_t handled = parse_count(state.fact(fact::kDumpsHandled).value_or("")).value_or(0);
-  for (const Entry& entry : state.dumps) {
-    const DumpMarker marker(entry);
-    const auto queued = due.find(marker.index);
-    if ((queued != due.end() && !queued->second.saved.empty()) || !stays_inside(marker.folder)) continue;
-    const fs::path saved = output / marker.folder / saved_dump_name(ring.source().process, marker.index);
-    if (is_converted(saved)) continue;
-    if (marker.index >= handled) {
-      due[marker.index] = {marker.index, saved, marker};
-    } else if (Trace::is_trace(saved)) {
-      due[marker.index] = {marker.index, saved};
-    }
-  }
+std::string pickle_of(const fs::path& saved) {
+  return File(saved / kConvertedName, O_RDONLY).read(0, kMaxTextBytes);
 }
 
 }  // namespace
 
-std::vector<DueDump> due_dumps(const OpenTrace& ring) {
-  std::map<uint64_t, DueDump> due;
-  add_queued(ring.folder(), due);
-  // A process that is out of reach may well be running on another node.
-  const bool ended = ring.ending() != Trace::Ending::running && ring.ending() != Trace::Ending::out_of_reach;
-  if (const auto output = ring.source().output_folder(); output && ended) add_marked(ring, *output, due);
-  std::vector<DueDump> in_order;
-  in_order.reserve(due.size());
-  for (auto& [index, dump] : due) in_order.push_back(std::move(dump));
-  return in_order;
+std::vector<QueuedDump> read_queue(const fs::path& ring) {
+  std::vector<QueuedDump> queue;
+  std::error_code absent;
+  const fs::path output = fs::canonical(ring, absent).parent_path().parent_path();
+  for (const fs::path& link : fs::directory_iterator(ring / kQueueFolder, absent)) {
+    const auto index = parse_count(link.stem().string());
+    if (!index) continue;
+    QueuedDump dump{link, static_cast<uint64_t>(*index), {}, link.extension() == kRemoveSuffix};
+    const fs::path saved = fs::canonical(link, absent);
+    if (saved_dump_index(saved.filename().string()) && stays_inside(saved.lexically_relative(output))) {
+      dump.saved = saved;
+    }
+    queue.push_back(std::move(dump));
+  }
+  std::sort(queue.begin(), queue.end(), [](const QueuedDump& a, const QueuedDump& b) {
+    return std::pair(!a.to_remove, a.index) < std::pair(!b.to_remove, b.index);
+  });
+  return queue;
 }
 
-void dequeue(const fs::path& ring, uint64_t index) {
-  fs::remove(ring / kQueueFolder / std::to_string(index));
+std::vector<LeftDump> left_dumps(const OpenTrace& ring) {
+  const auto output = ring.source().output_folder();
+  if (!output || may_be_running(ring)) return {};
+  const LiveState& state = ring.final_state();
+  const uint64_t handled = parse_count(state.fact(fact::kDumpsHandled).value_or("")).value_or(0);
+  std::vector<LeftDump> left;
+  bool later_oom = false;
+  for (auto entry = state.dumps.rbegin(); entry != state.dumps.rend(); ++entry) {
+    const DumpMarker marker(*entry);
+    // Of a burst of caught OOMs, the recorder too would have kept only the last.
+    const bool superseded = marker.reason == DumpReason::oom && std::exchange(later_oom, true);
+    const fs::path saved = *output / marker.folder / saved_dump_name(ring.source().process, marker.index);
+    if (!stays_inside(marker.folder) || is_converted(saved)) continue;
+    if (Trace::is_trace(saved) || (marker.index >= handled && !superseded)) left.push_back({marker, saved});
+  }
+  std::reverse(left.begin(), left.end());
+  return left;
 }
 
-File lock_dumps(const fs::path& ring) {
+std::optional<File> lock_dumps(const fs::path& ring, bool wait) {
   File lock(ring / kLockName, O_RDWR | O_CREAT);
   // On a file system without locks, the worst outcome is a second copy of a pickle.
-  flock(lock.fd(), LOCK_EX);
+  if (flock(lock.fd(), wait ? LOCK_EX : LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return std::nullopt;
   return lock;
 }
 
@@ -87,11 +88,21 @@ void mark_converted(const fs::path& saved, const std::string& pickle_name) {
 }
 
 void follow_renamed_pickle(const fs::path& from, const fs::path& to) {
-  for (const fs::directory_entry& saved : fs::directory_iterator(fs::absolute(from).parent_path())) {
-    if (!saved_dump_index(saved.path().filename().string()) || !is_converted(saved)) continue;
-    const std::string name = File(saved.path() / kConvertedName, O_RDONLY).read(0, kMaxTextBytes);
-    if (name == from.filename()) mark_converted(saved, to.filename());
+  for (const fs::path& saved : fs::directory_iterator(fs::absolute(from).parent_path())) {
+    if (!saved_dump_index(saved.filename().string()) || !is_converted(saved)) continue;
+    if (pickle_of(saved) == from.filename()) mark_converted(saved, to.filename());
   }
+}
+
+void remove_dump(const fs::path& saved) {
+  fs::path folder = saved.parent_path();
+  if (is_converted(saved)) {
+    const fs::path pickle = fs::path(pickle_of(saved)).filename();
+    if (pickle.extension() == ".pickle") fs::remove(folder / pickle);
+  }
+  fs::remove_all(saved);
+  // The output folder is never empty, since it holds the ring.
+  while (rmdir(folder.c_str()) == 0) folder = folder.parent_path();
 }
 
 }  // namespace gpumemtrace

@@ -32,10 +32,12 @@ Source::Source(fs::path trace_folder)
     const Trace trace(folder, Trace::Extent::newest_segment);
     const LiveState& state = trace.final_state();
     rank = count_fact(state, fact::kRank).value_or(rank);
-    run = state.fact(fact::kRun).value_or("");
+    launch = state.fact(fact::kRun).value_or("");
+    run = launch.substr(0, launch.find(kLaunchInfix));
     restart = count_fact(state, fact::kRestart).value_or(0);
     start_time_us = count_fact(state, fact::kStartTime).value_or(0);
     ran_out_of_memory = state.last_oom.has_value();
+    may_be_running = gpumemtrace::may_be_running(trace);
   } catch (const std::runtime_error& failure) {
     error = failure.what();
   }

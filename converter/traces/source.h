@@ -7,6 +7,15 @@
 
 namespace gpumemtrace {
 
+// Several `gpumemtrace run` commands, one on each node, say, can share a run. Each then appends this and an
+// id to the run's name, to know its own traces.
+constexpr std::string_view kLaunchInfix = "#launch-";
+
+// One that is out of reach may be running on another node.
+inline bool may_be_running(const Trace& trace) {
+  return trace.ending() == Trace::Ending::running || trace.ending() == Trace::Ending::out_of_reach;
+}
+
 // One process's ring, or one of its saved dumps.
 struct Source {
   // Reads only the newest segment. When that fails, `error` says why and the name gives the rank.
@@ -25,9 +34,11 @@ struct Source {
   std::string error;
   int64_t rank = 0;
   std::string run;
+  std::string launch;  // the run's name as recorded; see kLaunchInfix
   int64_t restart = 0;
   uint64_t start_time_us = 0;
   bool ran_out_of_memory = false;
+  bool may_be_running = false;
   bool has_twin = false;
 };
 

@@ -112,7 +112,9 @@ bool died_out_of_memory(const Trace& trace) {
   const LiveState& state = trace.final_state();
   const std::optional<Entry>& oom = state.last_oom;
   if (!oom || oom->index < trace.range().begin) return false;
-  // Else it was caught: the job succeeded, still runs, or went on to other work.
+  const auto says_so = [](const Entry& dump) { return DumpMarker(dump).reason == DumpReason::fatal_oom; };
+  if (std::any_of(state.dumps.begin(), state.dumps.end(), says_so)) return true;
+  // A killed process leaves no verdict. The OOM was caught if the job succeeded, still runs, or moved on.
   return state.fact(fact::kExitStatus) != "0" && trace.ending() != Trace::Ending::running &&
          oom->step == state.step && state.events - oom->index <= kRecentEvents;
 }

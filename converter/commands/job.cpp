@@ -1,0 +1,91 @@
+#include "converter/commands/job.h"
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <system_error>
+
+namespace gpumemtrace {
+namespace {
+
+constexpr int kSignalStatusBase = 128;
+
+std::vector<std::string> assignments(const Environment& environment) {
+  std::vector<std::string> strings;
+  for (const auto& [name, value] : environment) strings.emplace_back(name).append("=").append(value);
+  return strings;
+}
+
+// All but those of job control, which must stop and continue this process too.
+sigset_t awaited_signals() {
+  sigset_t signals;
+  sigfillset(&signals);
+  for (const int number : {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT}) sigdelset(&signals, number);
+  return signals;
+}
+
+// The terminal sends these to the whole process group, and a second Ctrl-C makes many jobs skip their
+// clean-up.
+bool job_got_it_too(const siginfo_t& signal) {
+  const int number = signal.si_signo;
+  return signal.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT || number == SIGWINCH);
+}
+
+int forward_signals_until_exit(pid_t job, const sigset_t& awaited) {
+  int status = 0;
+  while (waitpid(job, &status, WNOHANG) == 0) {
+    siginfo_t signal{};
+    if (sigwaitinfo(&awaited, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
+    if (!job_got_it_too(signal)) kill(job, signal.si_signo);
+  }
+  // Those that are still pending were meant for the job, and must not end what follows it.
+  for (const timespec now{}; sigtimedwait(&awaited, nullptr, &now) > 0;) continue;
+  return WIFSIGNALED(status) ? kSignalStatusBase + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+}  // namespace
+
+Environment current_environment() {
+  Environment environment;
+  for (char** entry = environ; *entry; ++entry) {
+    const std::string_view assignment = *entry;
+    const size_t equals = assignment.find('=');
+    if (equals != std::string_view::npos) {
+      environment.emplace(assignment.substr(0, equals), assignment.substr(equals + 1));
+    }
+  }
+  return environment;
+}
+
+StringArray::StringArray(std::vector<std::string> strings) : strings_(std::move(strings)) {
+  for (std::string& string : strings_) pointers_.push_back(string.data());
+  pointers_.push_back(nullptr);
+}
+
+StringArray::StringArray(const Environment& environment) : StringArray(assignments(environment)) {}
+
+int run_job(const std::vector<std::string>& words, const Environment& environment) {
+  // If it were ignored, as some launchers leave it, the kernel would discard the job's status.
+  std::signal(SIGCHLD, SIG_DFL);
+  const sigset_t awaited = awaited_signals();
+  sigset_t inherited;
+  sigprocmask(SIG_BLOCK, &awaited, &inherited);
+
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &inherited);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  pid_t job = 0;
+  const int error = posix_spawnp(&job, words.front().c_str(), nullptr, &attributes, StringArray(words).data(),
+                                 StringArray(environment).data());
+  posix_spawnattr_destroy(&attributes);
+
+  const int status = error == 0 ? forward_signals_until_exit(job, awaited) : 0;
+  sigprocmask(SIG_SETMASK, &inherited, nullptr);
+  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot run " + words.front());
+  return status;
+}
+
+}  // namespace gpumemtrace

@@ -1,0 +1,14 @@
+// An id that no other call gives, on any node, and that a person can still read and type.
+#pragma once
+
+#include <fmt/chrono.h>
+
+#include <random>
+
+namespace gpumemtrace {
+
+inline std::string unique_id() {
+  return fmt::format("{:%Y%m%d-%H%M%S}-{:08x}", fmt::localtime(std::time(nullptr)), std::random_device()());
+}
+
+}  // namespace gpumemtrace

@@ -45,11 +45,19 @@ void convert_trace(const OpenTrace& trace, const Conversion& conversion, Symboli
   if (conversion.exit_dump_suffices && dumped_at_exit(trace.final_state())) return;
 
   const Source& source = trace.source();
+  const std::string name = conversion.layers == Layers::pinned
+                               ? source.file_prefix() + "_pinned_host_memory.pickle"
+                               : pickle_name(source);
   const fs::path path = is_pickle(conversion.output)
                             ? *conversion.output
-                            : conversion.output.value_or(default_folder(source)) / pickle_name(source);
-  write_pickle(trace, choose_window(trace, conversion.window), path, symbolizer, result);
-  const bool is_own_pickle = !conversion.output && conversion.window.part == WindowRequest::Part::automatic;
+                            : conversion.output.value_or(default_folder(source)) / name;
+  Window window = choose_window(trace, conversion.window);
+  window.layers = conversion.layers;
+  if (window.layers == Layers::pinned)
+    window.title = "pinned host memory, shown as device 0, " + window.title;
+  write_pickle(trace, window, path, symbolizer, result);
+  const bool is_own_pickle = !conversion.output && conversion.layers == Layers::all &&
+                             conversion.window.part == WindowRequest::Part::automatic;
   if (source.dump_index && is_own_pickle) mark_converted(source.folder, path.filename());
 
   for (std::string& notice : notices(trace.final_state())) result.notes.push_back(std::move(notice));
@@ -58,8 +66,16 @@ void convert_trace(const OpenTrace& trace, const Conversion& conversion, Symboli
   }
 }
 
+std::optional<Layers> parse_layers(std::string_view text) {
+  const auto found = std::find(std::begin(kLayerNames), std::end(kLayerNames), text);
+  if (found == std::end(kLayerNames)) return std::nullopt;
+  return static_cast<Layers>(found - std::begin(kLayerNames));
+}
+
 ExitStatus run(const Arguments& arguments) {
-  const Conversion conversion{read_window(arguments), arguments.value("--output"), read_printing(arguments)};
+  Conversion conversion{read_window(arguments), arguments.value("--output"), read_printing(arguments)};
+  conversion.layers =
+      arguments.parsed("--layers", parse_layers, "all, torch or pinned").value_or(Layers::all);
   const Selection selection = select_sources(*arguments.value("PATH"), read_filter(arguments));
   if (is_pickle(conversion.output) && selection.sources.size() > 1) {
     throw UsageError(fmt::format("{} can hold one trace, not {}; choose with --rank, or give -o a folder",
@@ -89,7 +105,9 @@ Command convert_command() {
           .summary = "Write pickles for https://pytorch.org/memory_viz",
           .example = "gpumemtrace convert gpumemtrace-out --steps 2-5 --rank 0 -o steps.pickle",
           .options = window_options(
-              {{"--output", "OUT", "A folder, or a .pickle file for one rank (default: PATH/final)", "-o"}}),
+              {{"--output", "OUT", "A folder, or a .pickle file for one rank (default: PATH/final)", "-o"},
+               {"--layers", "WHICH",
+                "all (default), torch (its allocator alone) or pinned (host memory alone)"}}),
           .run = run};
 }
 

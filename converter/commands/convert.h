@@ -11,6 +11,7 @@ struct Conversion {
   std::optional<std::filesystem::path> output;  // a folder, or a .pickle file
   Printing printing = Printing::text;
   bool exit_dump_suffices = false;  // then a process that dumped as it exited gets no second final pickle
+  Layers layers = Layers::all;
 };
 
 ExitStatus convert(const Selection& selection, const Conversion& conversion);

@@ -14,11 +14,12 @@ namespace {
 
 class SnapshotVisitor : public ReplayVisitor {
  public:
-  SnapshotVisitor(const Trace& trace, SnapshotWriter& out)
+  SnapshotVisitor(const Trace& trace, Layers layers, SnapshotWriter& out)
       : out_(out),
+        shows_torch_(layers != Layers::pinned),
         steps_(trace.final_state()),
         heap_([&out](const Event& event, const SiteRef& site) { out.event(event, site); }),
-        cuda_(heap_),
+        cuda_(heap_, layers),
         annotations_(out, steps_) {}
 
   // The viewer draws a block that was born before the window with the stack of its free, or with none.
@@ -55,7 +56,7 @@ class SnapshotVisitor : public ReplayVisitor {
   void add(const Event& event, const SiteRef& site) {
     if (event.kind == Kind::cuda_alloc) cuda_.allocate(event, site);
     if (event.kind == Kind::cuda_oom) cuda_.fail(event, site);
-    if (is_torch(event.kind)) heap_.apply(event, site);
+    if (is_torch(event.kind) && shows_torch_) heap_.apply(event, site);
   }
 
   void remove(const Event& birth, Kind kind, uint64_t time_us) {
@@ -64,7 +65,7 @@ class SnapshotVisitor : public ReplayVisitor {
     event.time_us = time_us;
     event.flags |= kSynthetic;
     if (kind == Kind::cuda_free) cuda_.free(birth, event, nullptr);
-    if (is_torch(kind)) heap_.apply(event, nullptr);
+    if (is_torch(kind) && shows_torch_) heap_.apply(event, nullptr);
   }
 
   void bridge(const LiveState& before, const LiveState& after) {
@@ -103,6 +104,7 @@ class SnapshotVisitor : public ReplayVisitor {
   }
 
   SnapshotWriter& out_;
+  bool shows_torch_;
   StepNames steps_;
   Heap heap_;
   CudaLayer cuda_;
@@ -115,11 +117,12 @@ class SnapshotVisitor : public ReplayVisitor {
 void write_snapshot(const OpenTrace& trace, const Window& window, Symbolizer& symbolizer,
                     PickleWriter::Sink sink) {
   SnapshotWriter out(std::move(sink), symbolizer);
-  SnapshotVisitor visitor(trace, out);
+  SnapshotVisitor visitor(trace, window.layers, out);
   const Heap& heap = visitor.finish(trace.replay(window.events, visitor));
   nlohmann::json about = describe_process(trace);
   about["converter_version"] = GPUMEMTRACE_VERSION;
   about["window"] = describe_window(window);
+  about["layers"] = kLayerNames[static_cast<size_t>(window.layers)];
   out.finish(heap, trace.final_state().fact(fact::kAllocatorConfig).value_or(""), about);
 }
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "converter/export/cuda_layer.h"
+
 namespace gpumemtrace {
 
 // The actions come first, in the order of Kind.
@@ -75,16 +77,22 @@ void SnapshotWriter::frame(const ResolvedFrame& frame) {
   });
 }
 
-void SnapshotWriter::stacks(const SiteRef& site) {
+// The viewer shows nothing of a block but its frames, so an owner is given as the outermost one.
+void SnapshotWriter::stacks(const Event& event, const SiteRef& site) {
   word(Word::frames);
-  if (!site) {
+  const std::string owner = ownership(event, site);
+  if (!site && owner.empty()) {
     out_.recall(no_frames_);
     return;
   }
-  shared(stacks_, site->digest, [&] {
-    out_.list(symbolizer_.resolve(*site), [this](const ResolvedFrame* resolved) { frame(*resolved); });
+  Digest key = site ? site->digest : Digest();
+  if (!owner.empty()) key.low ^= digest_of(owner).low;
+  shared(stacks_, key, [&] {
+    ResolvedStack frames = site ? symbolizer_.resolve(*site) : ResolvedStack();
+    if (!owner.empty()) frames.push_back(&*owners_.insert({.name = owner, .file = "owner"}).first);
+    out_.list(frames, [this](const ResolvedFrame* resolved) { frame(*resolved); });
   });
-  if (!site->forward) return;
+  if (!site || !site->forward) return;
   word(Word::forward_frames);
   shared(forward_stacks_, site->forward->digest, [&] {
     // The lines of a Python traceback, which is what PyTorch's anomaly mode keeps there.
@@ -126,7 +134,7 @@ void SnapshotWriter::event(const Event& event, const SiteRef& site) {
     metadata_memo_ = word(Word::user_metadata).text(metadata_).remember();
   }
   if (event.has(kSynthetic)) word(Word::synthetic).boolean(true);
-  stacks(site);
+  stacks(event, site);
   out_.end_dict();
 }
 
@@ -175,7 +183,7 @@ void SnapshotWriter::segment(const Entry& segment, const Heap& heap) {
   word(birth.has(flag::kSmallPool) ? Word::small : Word::large);
   word(Word::segment_pool_id).pair(birth.pool_first, birth.pool_second);
   word(Word::is_expandable).boolean(birth.kind == Kind::segment_map);
-  stacks(segment.site);
+  stacks(birth, segment.site);
   word(Word::blocks).list(tiles, [this](const Tile& tile) {
     const Heap::Block* block = tile.block;
     const bool pending = block && block->event.has(flag::kPendingFree);
@@ -185,7 +193,7 @@ void SnapshotWriter::segment(const Entry& segment, const Heap& heap) {
     word(Word::requested_size).number(block ? block->event.size : 0);
     word(Word::state);
     word(!block ? Word::inactive : pending ? Word::active_pending_free : Word::active_allocated);
-    stacks(block ? block->site : nullptr);
+    stacks(block ? block->event : Event(), block ? block->site : nullptr);
     out_.end_dict();
   });
   out_.end_dict();

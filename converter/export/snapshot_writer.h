@@ -32,7 +32,7 @@ class SnapshotWriter {
   // Writes a value the first time, and names it afterwards.
   template <typename Memos, typename Key, typename Write>
   void shared(Memos& memos, const Key& key, Write write);
-  void stacks(const SiteRef& site);
+  void stacks(const Event& event, const SiteRef& site);
   void frame(const ResolvedFrame& frame);
   void segment(const Entry& segment, const Heap& heap);
   Memo new_list();
@@ -46,6 +46,7 @@ class SnapshotWriter {
   std::optional<Memo> metadata_memo_;
   std::unordered_map<std::string, Memo> texts_;
   std::unordered_map<const ResolvedFrame*, Memo> frames_;
+  std::set<ResolvedFrame> owners_;
   HashMap<Digest, Memo> stacks_, forward_stacks_;
 };
 

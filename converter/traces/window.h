@@ -1,6 +1,7 @@
 // Which events of a trace a command works on.
 #pragma once
 
+#include "converter/export/layers.h"
 #include "converter/traces/peaks.h"
 #include "converter/traces/source.h"
 #include "format/values.h"
@@ -22,6 +23,7 @@ struct Window {
   EventRange events;
   std::string title;               // "steps 2-5"
   std::vector<std::string> notes;  // where it differs from what was asked for, or leaves something out
+  Layers layers = Layers::all;
 };
 
 // Throws, saying what the trace does hold, when it has no such part.

@@ -59,11 +59,18 @@ sim_generate_exports(cublas_lt ${CUDA_LIBRARY_DIR}/libcublasLt.so.13)
 sim_add_library(sim_driver libcuda.so.1 EXPORTS "cu*" SOURCES
   driver/address_space.cpp driver/arrays.cpp driver/capture.cpp driver/contents.cpp driver/contexts.cpp
   driver/devices.cpp driver/events.cpp driver/graphs.cpp driver/linear_memory.cpp driver/lookup.cpp
-  driver/machine.cpp driver/pools.cpp driver/sharing.cpp driver/streams.cpp driver/virtual_memory.cpp
-  driver/work.cpp driver_exports.cpp)
+  driver/machine.cpp driver/pools.cpp driver/sharing.cpp driver/streams.cpp driver/tracing.cpp
+  driver/virtual_memory.cpp driver/work.cpp driver_exports.cpp)
 
 sim_add_library(sim_nvml libnvidia-ml.so.1 EXPORTS "nvml*" SOURCES libraries/nvml.cpp)
 target_link_libraries(sim_nvml PRIVATE sim_driver)
+
+# In a folder of its own, so that only the tests that ask for it get it: PyTorch needs the whole of the real one.
+sim_add_library(sim_cupti libcupti.so.13 VERSIONED EXPORTS "cupti*" "cudasim*" SOURCES libraries/cupti.cpp)
+set_target_properties(sim_cupti PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${output_dir}/cupti)
+target_link_libraries(sim_cupti PRIVATE sim_driver)
+target_include_directories(sim_cupti SYSTEM PRIVATE ${CUPTI_INCLUDE_DIR})
+target_include_directories(sim_driver SYSTEM PRIVATE ${CUPTI_INCLUDE_DIR})
 
 # The libraries of CUDA 12 and 13 share their object files.
 set(runtime_sources runtime/start.cpp runtime/memory.cpp runtime/execution.cpp runtime_exports.cpp)

@@ -1,6 +1,7 @@
 // Memory that belongs to a context and has an address: linear, pitched, managed, pinned and registered.
 #include "driver/memory.h"
 #include "driver/streams.h"
+#include "driver/tracing.h"
 
 namespace cudasim {
 namespace {
@@ -91,6 +92,7 @@ using namespace cudasim;
 extern "C" {
 
 CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes) {
+  CUDASIM_TRACED(cuMemAlloc_v2, address, bytes);
   CUDASIM_TRY(poison(address));
   CUDASIM_ENTER(kContext | kNoCapture);
   return allocate(address, bytes, Kind::kLinear, current_context()->device);
@@ -98,6 +100,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes) {
 
 CUresult cuMemAllocPitch_v2(CUdeviceptr* address, size_t* pitch, size_t width, size_t height,
                             unsigned element_bytes) {
+  CUDASIM_TRACED(cuMemAllocPitch_v2, address, pitch, width, height, element_bytes);
   CUDASIM_TRY(poison(address));
   CUDASIM_TRY(poison(pitch));
   CUDASIM_ENTER(kContext | kNoCapture);
@@ -119,6 +122,7 @@ CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned flags) {
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
+  CUDASIM_TRACED(cuMemFree_v2, address);
   CUDASIM_ENTER(kNoCapture);
   return free_device_memory(address);
 }

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "driver/streams.h"
+#include "driver/tracing.h"
 #include "simulator.h"
 
 namespace cudasim {
@@ -162,6 +163,7 @@ extern "C" {
 
 CUresult cuInit(unsigned flags) {
   if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  inject_tool();
   const Lock lock;
   if (stage == Stage::kNotStarted) {
     choose_visible_devices();

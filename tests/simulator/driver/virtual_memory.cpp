@@ -5,6 +5,7 @@
 
 #include "driver/handle_table.h"
 #include "driver/memory.h"
+#include "driver/tracing.h"
 
 namespace cudasim {
 namespace {
@@ -143,6 +144,7 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
 
 CUresult cuMemCreate(Handle* handle, size_t bytes, const CUmemAllocationProp* properties,
                      unsigned long long flags) {
+  CUDASIM_TRACED(cuMemCreate, handle, bytes, properties, flags);
   CUDASIM_TRY(poison(handle));
   CUDASIM_ENTER(kNothing);
   if (!properties || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED || !whole_granules(bytes) || flags) {
@@ -159,6 +161,7 @@ CUresult cuMemCreate(Handle* handle, size_t bytes, const CUmemAllocationProp* pr
 }
 
 CUresult cuMemRelease(Handle handle) {
+  CUDASIM_TRACED(cuMemRelease, handle);
   CUDASIM_ENTER(kNothing);
   Object* object = find_referenced(handle);
   if (!object) return CUDA_ERROR_INVALID_VALUE;
@@ -168,6 +171,7 @@ CUresult cuMemRelease(Handle handle) {
 }
 
 CUresult cuMemRetainAllocationHandle(Handle* handle, void* address) {
+  CUDASIM_TRACED(cuMemRetainAllocationHandle, handle, address);
   CUDASIM_TRY(poison(handle));
   CUDASIM_ENTER(kNothing);
   const Mapping* mapping = mapping_containing(reinterpret_cast<CUdeviceptr>(address));
@@ -187,6 +191,7 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,
 }
 
 CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, Handle handle, unsigned long long flags) {
+  CUDASIM_TRACED(cuMemMap, address, bytes, offset, handle, flags);
   CUDASIM_ENTER(kNothing);
   const Object* object = find_referenced(handle);
   if (!object || !whole_granules(bytes) || bytes > object->bytes || address % kGranularity || offset ||
@@ -200,6 +205,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, Handle handl
 
 // One call may undo several adjacent mappings, but never part of one.
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
+  CUDASIM_TRACED(cuMemUnmap, address, bytes);
   CUDASIM_ENTER(kNothing);
   if (!is_whole_mappings(address, bytes)) return CUDA_ERROR_INVALID_VALUE;
   for (CUdeviceptr next = address; next < address + bytes;) {

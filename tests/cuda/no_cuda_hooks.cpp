@@ -1,0 +1,11 @@
+// What loader.cpp needs of the rest of the library, so that it can be built alone with other flags.
+#include "preload/hooks/cuda/hook.h"
+#include "preload/record/shield.h"
+
+namespace gpumemtrace {
+
+cuda::Hook* cuda::hook_named(const char* /*name*/) noexcept { return nullptr; }
+void* cuda::wrap(Hook& /*hook*/, void* real) { return real; }
+void stop_after_failure(const char* /*reason*/) noexcept {}
+
+}  // namespace gpumemtrace

@@ -1,13 +1,14 @@
 #include "preload/hooks/next_function.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <cerrno>
 
 #include "preload/stacks/modules.h"
 
-// From the linker: this library's first byte, and the end of its code.
-extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], __etext[];
+// From the linker: this library's first byte. Its code lies between that and its _DYNAMIC.
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[];
 
 namespace gpumemtrace {
 namespace {
@@ -76,7 +77,7 @@ void* find_next_function(const char* name, const char* runtime_version) noexcept
 }
 
 bool is_own_code(const void* address) noexcept {
-  const AddressRange own{reinterpret_cast<uintptr_t>(__ehdr_start), reinterpret_cast<uintptr_t>(__etext)};
+  const AddressRange own{reinterpret_cast<uintptr_t>(__ehdr_start), reinterpret_cast<uintptr_t>(_DYNAMIC)};
   return own.contains(reinterpret_cast<uintptr_t>(address));
 }
 

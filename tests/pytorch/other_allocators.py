@@ -1,4 +1,4 @@
-"""other_allocators.py MODE PLUGIN: PyTorch on allocators other than its default. Prints as tests/cuda/checks.h."""
+"""other_allocators.py MODE PLUGIN: PyTorch on its other allocators. Prints as tests/cuda/checks.h does."""
 
 import ctypes
 import itertools

@@ -51,6 +51,8 @@ namespace flag {
 constexpr uint32_t kBacksTorch = 1U << 0;
 // A step that is tear-down unless step_confirmed or another step follows.
 constexpr uint32_t kProvisional = 1U << 1;
+// A free that Python's cycle collector caused.
+constexpr uint32_t kByCycleCollector = 1U << 16;
 // Set by the live state, never by the recorder.
 constexpr uint32_t kPendingFree = 1U << 2;
 constexpr uint32_t kSmallPool = 1U << 3;

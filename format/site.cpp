@@ -43,11 +43,15 @@ StackRef make_stack(std::vector<Frame> frames) {
   return std::make_shared<const Stack>(Stack{std::move(frames), digest_of(content)});
 }
 
-SiteRef make_site(Site site) {
-  clip(site.label);
+Digest site_digest(const Site& site) {
   const Digest parts[] = {digest_or_zero(site.native), digest_or_zero(site.python),
                           digest_or_zero(site.forward), digest_of(site.label)};
-  site.digest = digest_of(bytes_of(parts));
+  return digest_of(bytes_of(parts));
+}
+
+SiteRef make_site(Site site) {
+  clip(site.label);
+  site.digest = site_digest(site);
   return std::make_shared<const Site>(std::move(site));
 }
 

@@ -44,7 +44,7 @@ struct Site {
   StackRef native;  // any of these may be null
   StackRef python;
   StackRef forward;   // the Python stack that made the autograd node which is running
-  std::string label;  // a marker's name, or that node's
+  std::string label;  // a marker's name, that node's, or the reference cycle that held a block
   Digest digest;
 };
 using SiteRef = std::shared_ptr<const Site>;
@@ -53,6 +53,7 @@ using SiteRef = std::shared_ptr<const Site>;
 CodeRef make_code(Code code);
 StackRef make_stack(std::vector<Frame> frames);  // null when there are none
 SiteRef make_site(Site site);
+Digest site_digest(const Site& site);
 
 // Tells a file without a build id from its replacement, by size and modification time. Empty if it is gone.
 std::string file_identity(const std::string& path);

@@ -51,6 +51,9 @@ def block_frames(snapshot):
 def assert_equal(ours, oracle):
     for device in range(2):
         mine, theirs = torch_events(ours, device), torch_events(oracle, device)
+        # Taking the oracle's snapshot is an event too, which comes too late to be in it.
+        while len(mine) > len(theirs) and mine[-1]["action"] == "snapshot":
+            mine.pop()
         assert list(map(essence, mine)) == list(map(essence, theirs))
         for my_event, their_event in zip(mine, theirs, strict=True):
             if their_event["frames"]:

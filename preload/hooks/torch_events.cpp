@@ -8,6 +8,7 @@
 #include "preload/record/lifecycle.h"
 #include "preload/record/shield.h"
 #include "preload/record/thread_state.h"
+#include "preload/triggers/cycles.h"
 #include "preload/triggers/triggers.h"
 
 #define REPORT_USAGE "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
@@ -47,7 +48,10 @@ void record_all(Recorder& recorder, std::vector<Event>& events) {
                      last.kind == Kind::segment_free || last.kind == Kind::segment_unmap;
   if (last.kind == Kind::segment_map) check_rank();
   if (!frees) triggers::before_allocation();
-  const uint64_t index = recorder.record(events, frees ? free_origin() : allocation_origin());
+  Origin origin = frees ? free_origin() : allocation_origin();
+  if (events.front().kind == Kind::free_requested)
+    triggers::cycles::mark_if_collecting(events.front(), origin);
+  const uint64_t index = recorder.record(events, origin);
   events.clear();
   if (last.kind == Kind::oom) triggers::out_of_memory(index);
 }

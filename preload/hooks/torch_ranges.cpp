@@ -4,6 +4,7 @@
 #include "preload/hooks/export.h"
 #include "preload/hooks/next_function.h"
 #include "preload/hooks/ranges.h"
+#include "preload/hooks/torch_abi.h"
 #include "preload/record/shield.h"
 #include "preload/triggers/auto_steps.h"
 
@@ -14,19 +15,8 @@
 
 namespace gpumemtrace::torch {
 
-// A std::string of either ABI begins with the pointer to its text.
-struct String {
-  const char* text;
-};
-
-// An intrusive_ptr. The constructor makes it non-trivial, so that it is returned in memory as that is.
-struct RangeHandle {
-  RangeHandle(const RangeHandle& other) noexcept : object(other.object) {}
-  const char* object;
-};
-
-GPUMEMTRACE_EXPORT RangeHandle enter_new_abi(const String& name, const void* arguments) asm(ENTER_NEW_ABI);
-GPUMEMTRACE_EXPORT RangeHandle enter_old_abi(const String& name, const void* arguments) asm(ENTER_OLD_ABI);
+GPUMEMTRACE_EXPORT Pointer enter_new_abi(const String& name, const void* arguments) asm(ENTER_NEW_ABI);
+GPUMEMTRACE_EXPORT Pointer enter_old_abi(const String& name, const void* arguments) asm(ENTER_OLD_ABI);
 GPUMEMTRACE_EXPORT void end_record_function(const char* record_function) asm(END);
 
 namespace {
@@ -54,8 +44,8 @@ void close_range(const char* within_object) {
   has_open_ranges = !ranges.empty();
 }
 
-RangeHandle enter(decltype(enter_new_abi)* next, const String& name, const void* arguments) {
-  RangeHandle handle = next(name, arguments);
+Pointer enter(decltype(enter_new_abi)* next, const String& name, const void* arguments) {
+  Pointer handle = next(name, arguments);
   shielded([&] {
     close_range(handle.object);  // an earlier one at this address that another thread ended
     auto& ranges = this_thread().torch_ranges;
@@ -69,10 +59,10 @@ RangeHandle enter(decltype(enter_new_abi)* next, const String& name, const void*
 
 }  // namespace
 
-RangeHandle enter_new_abi(const String& name, const void* arguments) {
+Pointer enter_new_abi(const String& name, const void* arguments) {
   return enter(next_enter_new_abi.get(), name, arguments);
 }
-RangeHandle enter_old_abi(const String& name, const void* arguments) {
+Pointer enter_old_abi(const String& name, const void* arguments) {
   return enter(next_enter_old_abi.get(), name, arguments);
 }
 

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "preload/hooks/torch_autograd.h"
 #include "preload/record/process.h"
 
 namespace gpumemtrace {
@@ -37,7 +38,9 @@ ThreadState& this_thread() {
 
 Origin allocation_origin() {
   const Settings& wanted = settings();
-  return {this_thread().stacks, wanted.native_stacks, wanted.python_stacks};
+  Origin origin(this_thread().stacks, wanted.native_stacks, wanted.python_stacks);
+  if (const Site* node = wanted.python_stacks ? torch::running_node() : nullptr) origin.set_node(*node);
+  return origin;
 }
 
 Origin free_origin() { return settings().free_stacks ? allocation_origin() : Origin(); }

@@ -19,6 +19,7 @@ struct ThreadState {
   ThreadStacks stacks;
   std::vector<Event> unreported_torch_events;
   std::vector<OpenRange> nvtx_ranges, torch_ranges;
+  Site node;  // of autograd, while one is running
   int optimizer_depth = 0;
   bool optimizer_failed = false;
 };

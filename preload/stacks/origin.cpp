@@ -3,7 +3,6 @@
 namespace gpumemtrace {
 
 Origin::Origin(ThreadStacks& stacks, bool native, bool python) {
-  const auto mix = [this](Digest part) { key_ = {key_.low ^ part.low, key_.high ^ part.high}; };
   if (native) {
     mix(stacks.native.capture());
     native_ = &stacks.native;
@@ -14,10 +13,22 @@ Origin::Origin(ThreadStacks& stacks, bool native, bool python) {
   }
 }
 
+void Origin::set_node(const Site& node) {
+  node_ = &node;
+  mix(node.digest);
+}
+
+void Origin::set_label(std::string_view label) {
+  label_ = label;
+  if (!label.empty()) mix(digest_of(label));
+}
+
 SiteRef Origin::resolve() const {
-  return make_site({.native = native_ ? resolve_native(native_->return_addresses()) : nullptr,
-                    .python = python_ ? python_->resolve() : nullptr,
-                    .label = std::string(label_)});
+  Site site = node_ ? *node_ : Site();
+  if (native_) site.native = resolve_native(native_->return_addresses());
+  if (StackRef own = python_ ? python_->resolve() : nullptr) site.python = std::move(own);
+  if (!label_.empty()) site.label = label_;
+  return make_site(std::move(site));
 }
 
 }  // namespace gpumemtrace

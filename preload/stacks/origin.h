@@ -15,14 +15,21 @@ struct ThreadStacks {
 class Origin {
  public:
   Origin() = default;
-  explicit Origin(std::string_view label) : label_(label), key_(digest_of(label)) {}
+  explicit Origin(std::string_view label) { set_label(label); }
   Origin(ThreadStacks& stacks, bool native, bool python);
+
+  // Each at most once. The node's Python stack is used when the thread has none of its own.
+  void set_node(const Site& node);
+  void set_label(std::string_view label);
 
   // Equal keys give equal sites. An origin that holds nothing has a zero key.
   Digest key() const { return key_; }
   SiteRef resolve() const;
 
  private:
+  void mix(Digest part) { key_ = {key_.low ^ part.low, key_.high ^ part.high}; }
+
+  const Site* node_ = nullptr;
   const NativeStack* native_ = nullptr;
   const PythonStack* python_ = nullptr;
   std::string_view label_;

@@ -3,6 +3,7 @@
 #include "preload/record/lifecycle.h"
 #include "preload/record/process.h"
 #include "preload/record/shield.h"
+#include "preload/triggers/cycles.h"
 #include "preload/triggers/timeline.h"
 
 // The build puts preload/python on the assembler's search path.
@@ -11,9 +12,13 @@ asm(R"(
 step_method_source:
   .incbin "step_method.py"
   .byte 0
+cycles_source:
+  .incbin "cycles.py"
+  .byte 0
   .popsection
 )");
 extern "C" [[gnu::visibility("hidden")]] const char step_method_source[];
+extern "C" [[gnu::visibility("hidden")]] const char cycles_source[];
 
 namespace gpumemtrace::triggers {
 namespace {
@@ -42,15 +47,20 @@ int on_audit_event(const char* event, void* /*arguments*/, void* /*data*/) {
   static bool installed = false;
   if (installed || !std::string_view(event).starts_with("cpython.run_")) return 0;
   installed = true;
-  install("_gpumemtrace_step_method", step_method_source, settings().step_name.c_str(),
-          reinterpret_cast<void*>(mark_step));
+  if (settings().step_on == Settings::StepOn::python) {
+    install("_gpumemtrace_step_method", step_method_source, settings().step_name.c_str(),
+            reinterpret_cast<void*>(mark_step));
+  }
+  if (settings().cycles != Settings::Cycles::off) {
+    install("_gpumemtrace_cycles", cycles_source, "", reinterpret_cast<void*>(cycles::tell));
+  }
   return 0;
 }
 
 }  // namespace
 
 void arrange_python_startup() {
-  if (settings().step_on != Settings::StepOn::python) return;
+  if (settings().step_on != Settings::StepOn::python && settings().cycles == Settings::Cycles::off) return;
   const auto add_hook = find_global<int(decltype(&on_audit_event), void*)>("PySys_AddAuditHook");
   if (add_hook) add_hook(on_audit_event, nullptr);
 }

@@ -206,7 +206,7 @@ uint64_t Timeline::record(Event marker, std::string_view label, std::optional<ui
   if (settings().dump_on.region && !regions_.empty())
     oldest_needed = std::min(oldest_needed, regions_.front().begin);
   set_oldest_needed(marker, oldest_needed);
-  return recorder_->record(marker, label.empty() ? Origin() : Origin(label));
+  return recorder_->record(marker, Origin(label));
 }
 
 }  // namespace gpumemtrace::triggers

@@ -1,0 +1,121 @@
+"""CYCLES. Tells the recorder when the cycle collector runs, and which references hold its CUDA tensors.
+
+Before a collection it works out which objects are garbage, as the collector is about to. It changes nothing
+about the collection, and the recorder reports only memory that then really is freed.
+"""
+
+import collections
+import ctypes
+import gc
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+# The calls that the recorder takes.
+BEGIN, HELD, END = range(3)
+
+Graph = dict[int, list[int]]
+
+
+def reach(edges: Graph, starts: Iterable[int]) -> dict[int, int]:
+    """Maps each node that some edge leads to, nearest first, to the one before it."""
+    came_from: dict[int, int] = {}
+    queue = collections.deque(starts)
+    while queue:
+        node = queue.popleft()
+        for following in edges.get(node, ()):
+            if following not in came_from:
+                came_from[following] = node
+                queue.append(following)
+    return came_from
+
+
+def find_garbage(objects: dict[int, Any]) -> Graph:
+    """The references among the objects that only other garbage refers to. `objects` holds each just once."""
+    edges = {key: [id(to) for to in gc.get_referents(objects[key]) if id(to) in objects] for key in objects}
+    inside = collections.Counter(to for targets in edges.values() for to in targets)
+    # Two references are ours: the dictionary's and the call's.
+    alive = {key for key in objects if sys.getrefcount(objects[key]) - 2 > inside[key]}
+    alive.update(reach(edges, alive))
+    return {key: [to for to in edges[key] if to not in alive] for key in objects if key not in alive}
+
+
+def reference_name(holder: Any, held: Any) -> str:
+    if isinstance(holder, dict):
+        return next((f"[{k!r}]" for k, v in dict.items(holder) if v is held and type(k) in (str, int)), "")
+    if isinstance(holder, types.FrameType):
+        return f" of {holder.f_code.co_name}()"
+    attributes = object.__getattribute__(holder, "__dict__") if type(holder).__dictoffset__ else {}
+    return next((f".{name}" for name, value in attributes.items() if value is held), "")
+
+
+def describe(path: list[Any]) -> str:
+    links = [
+        type(holder).__name__ + reference_name(holder, held)
+        for holder, held in zip(path, path[1:], strict=False)
+    ]
+    return " -> ".join([*links, type(path[-1]).__name__])
+
+
+def follow(came_from: dict[int, int], start: int, end: int) -> list[int]:
+    path = [start, came_from[start]]
+    while path[-1] != end:
+        path.append(came_from[path[-1]])
+    return path
+
+
+def chain(objects: dict[int, Any], referrers: Graph, tensor: int) -> str:
+    """The nearest cycle that holds the tensor, and the references from there to it."""
+    towards_tensor = reach(referrers, [tensor])
+    for node in [tensor, *towards_tensor]:
+        around = reach(referrers, [node])
+        if node in around:
+            cycle = describe([objects[key] for key in follow(around, node, node)])
+            if node == tensor:
+                return cycle
+            return f"{cycle}, which holds {describe([objects[key] for key in follow(towards_tensor, node, tensor)])}"
+    return ""
+
+
+class Watcher:
+    MAX_CHAINS = 16  # a collection; further tensors are put down to the first
+
+    def __init__(self, tell: Callable[[int, int, bytes], None]) -> None:
+        self.tell = tell
+
+    def __call__(self, phase: str, info: dict[str, int]) -> None:
+        torch = sys.modules.get("torch")
+        cuda = getattr(torch, "cuda", None)
+        if sys.is_finalizing() or not getattr(cuda, "_initialized", False):
+            return
+        if phase == "stop":
+            self.tell(END, 0, b"")
+            return
+        self.tell(BEGIN, 0, b"")
+        self.explain(torch, info["generation"])
+
+    def explain(self, torch: Any, oldest: int) -> None:
+        objects = {id(item): item for generation in range(oldest + 1) for item in gc.get_objects(generation)}
+        plain = (torch.Tensor, torch.nn.Parameter)
+        tensors = [key for key in objects if type(objects[key]) in plain]
+        garbage = find_garbage(objects) if tensors else {}
+        referrers: Graph = collections.defaultdict(list)
+        for holder, targets in garbage.items():
+            for held in targets:
+                referrers[held].append(holder)
+        with torch._C.DisableTorchFunction():
+            held_tensors = [
+                k
+                for k in tensors
+                if k in garbage and objects[k].is_cuda and torch._C._has_storage(objects[k])
+            ]
+            for key in held_tensors[: self.MAX_CHAINS]:
+                address = objects[key].untyped_storage().data_ptr()
+                self.tell(HELD, address, chain(objects, referrers, key).encode(errors="replace"))
+
+
+def install(_argument: bytes, tell_address: int) -> None:
+    gc.callbacks.append(
+        Watcher(ctypes.PYFUNCTYPE(None, ctypes.c_int, ctypes.c_uint64, ctypes.c_char_p)(tell_address))
+    )

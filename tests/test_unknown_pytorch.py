@@ -1,0 +1,44 @@
+"""A PyTorch whose tracker cannot be used is recorded from the profiler report, and the trace says so."""
+
+import importlib.util
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import BUILD, LIBRARY, events, live_blocks, program, script
+
+
+def blocks(snapshot):
+    return sorted((block["address"], block["size"]) for block in live_blocks(snapshot))
+
+
+def segments(snapshot):
+    return sorted((segment["address"], segment["total_size"]) for segment in snapshot["segments"])
+
+
+def test_a_stripped_library(job):
+    libraries = Path(importlib.util.find_spec("torch").origin).parent / "lib"
+    stripped = job.folder / "libc10_cuda.so"
+    subprocess.run(["strip", "-o", stripped, libraries / stripped.name], check=True)
+    env = {"LD_LIBRARY_PATH": f"{BUILD / 'simulator'}:{libraries}"}
+    result = job.run(*script("workloads"), "empty_cache", preload=(LIBRARY, stripped), env=env)
+
+    assert result.stderr.count("stripped") == 1
+    ours, oracle = job.convert(), pickle.loads((job.folder / "oracle.pickle").read_bytes())
+    assert ours["gpumemtrace"]["facts"]["torch_layer"] == "report"
+    assert [(e["action"], e["addr"]) for e in events(ours)] == [
+        (e["action"], e["addr"]) for e in events(oracle) if e["action"] != "snapshot"
+    ]
+    assert blocks(ours) == blocks(oracle)
+    assert segments(ours) == segments(oracle)
+
+
+def test_a_tracker_that_disagrees_with_the_report(job):
+    code = "import ctypes, sys; torch = ctypes.CDLL(sys.argv[1]); torch.allocate_tensor(); torch.allocate_tensor()"
+    result = job.run(sys.executable, "-c", code, program("libc10_cuda_plugin.so"))
+    assert result.stderr.count("not as expected") == 1
+    snapshot = job.convert()
+    assert [block["size"] for block in live_blocks(snapshot)] == [1024, 1024]
+    assert len(snapshot["segments"]) == 2
+    assert all(event["size"] in (1024, 2 << 20) for event in events(snapshot))

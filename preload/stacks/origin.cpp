@@ -5,7 +5,6 @@
 namespace gpumemtrace {
 
 Origin::Origin(ThreadStacks& stacks, bool native, bool python) {
-  const auto mix = [this](Digest part) { key_ = {key_.low ^ part.low, key_.high ^ part.high}; };
   if (native) {
     mix(stacks.native.capture());
     native_ = &stacks.native;
@@ -17,21 +16,31 @@ Origin::Origin(ThreadStacks& stacks, bool native, bool python) {
 }
 
 void Origin::add_owner(NativeStack& stack) {
-  const Digest digest = stack.capture();
-  key_ = {key_.low ^ digest.low, key_.high ^ digest.high};
+  mix(stack.capture());
   native_ = &stack;
   only_owner_ = true;
 }
 
+void Origin::set_node(const Site& node) {
+  node_ = &node;
+  mix(node.digest);
+}
+
+void Origin::set_label(std::string_view label) {
+  label_ = label;
+  if (!label.empty()) mix(digest_of(label));
+}
+
 SiteRef Origin::resolve() const {
-  StackRef native = native_ ? resolve_native(native_->return_addresses()) : nullptr;
-  if (native && only_owner_) {
-    const Frame* owner = find_owner(*native).frame;
-    native = owner ? make_stack({*owner}) : nullptr;
+  Site site = node_ ? *node_ : Site();
+  if (native_) site.native = resolve_native(native_->return_addresses());
+  if (only_owner_ && site.native) {
+    const Frame* owner = find_owner(*site.native).frame;
+    site.native = owner ? make_stack({*owner}) : nullptr;
   }
-  return make_site({.native = std::move(native),
-                    .python = python_ ? python_->resolve() : nullptr,
-                    .label = std::string(label_)});
+  if (StackRef own = python_ ? python_->resolve() : nullptr) site.python = std::move(own);
+  if (!label_.empty()) site.label = label_;
+  return make_site(std::move(site));
 }
 
 }  // namespace gpumemtrace

@@ -17,6 +17,12 @@ constexpr const char* kPythonVersion = "python_version";
 constexpr const char* kTorchVersion = "torch_version";
 constexpr const char* kTorchLayer = "torch_layer";  // "tracker" (complete) or "report" (see the notices)
 constexpr const char* kAllocatorConfig = "allocator_config";
+constexpr const char* kDriverVersion = "driver_version";
+constexpr const char* kDriverCudaVersion = "driver_cuda_version";
+constexpr const char* kSamplingProblem = "sampling_problem";  // why device samples are missing
+// Prefixes of a CUDA ordinal, for the devices that the process used.
+constexpr const char* kDeviceUuid = "device_uuid.";
+constexpr const char* kDeviceName = "device_name.";
 // Dump markers from this event index on have been neither saved nor passed over on purpose.
 constexpr const char* kDumpsHandled = "dumps_handled";
 constexpr const char* kExitStatus = "exit_status";  // the last record of a process that called exit()

@@ -139,6 +139,7 @@ constexpr Variable kVariables[] = {
     {"ANALYSIS", "off", "Write the CSVs beside each pickle", kSwitch, set_switch<&Settings::analysis>},
     {"CYCLES", "off", "Report reference cycles that hold GPU memory", "on, off or only", set_cycles},
     {"CUPTI", "off", "Use CUPTI as well", kSwitch, set_switch<&Settings::cupti>},
+    {"NVML", "on", "Sample the driver's own figure for this process", kSwitch, set_switch<&Settings::nvml>},
     {"LOG", "info", "How much to say on stderr", "quiet, info, steps or debug",
      [](Text text, Settings& s) {
        return assign(s.log, one_of<Settings::Log>(text, {"quiet", "info", "steps", "debug"}));

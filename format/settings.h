@@ -39,6 +39,7 @@ struct Settings {
   bool analysis = false;
   Cycles cycles{};
   bool cupti = false;
+  bool nvml = false;
   Log log{};
   std::optional<int64_t> rank;
   std::string run;

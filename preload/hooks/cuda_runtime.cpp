@@ -6,6 +6,7 @@
 #include "preload/hooks/next_function.h"
 #include "preload/hooks/torch_allocator.h"
 #include "preload/record/shield.h"
+#include "preload/sampler/cuda_calls.h"
 
 using namespace gpumemtrace;
 
@@ -26,6 +27,7 @@ int16_t current_device() {
 extern "C" GPUMEMTRACE_EXPORT cudaError_t cudaMalloc(void** pointer, size_t size) {
   const auto next = next_malloc.get();
   if (!next) return cudaErrorInitializationError;
+  sampler::call_begins();
   const cudaError_t result = next(pointer, size);
   shielded([&] {
     if (result == cudaSuccess && *pointer) {
@@ -35,6 +37,7 @@ extern "C" GPUMEMTRACE_EXPORT cudaError_t cudaMalloc(void** pointer, size_t size
       cuda::allocation_failed({.size = size, .device = current_device()}, 0);
     }
   });
+  sampler::call_ends();
   return result;
 }
 
@@ -43,8 +46,10 @@ extern "C" GPUMEMTRACE_EXPORT cudaError_t cudaFree(void* pointer) {
   if (!next) return cudaErrorInitializationError;
   cuda::FreeTicket ticket;
   shielded([&] { ticket = cuda::before_free(Memory::linear, reinterpret_cast<uintptr_t>(pointer)); });
+  sampler::call_begins();
   const cudaError_t result = next(pointer);
   if (result == cudaSuccess) shielded([&] { cuda::freed(ticket); });
+  sampler::call_ends();
   return result;
 }
 

@@ -9,6 +9,7 @@
 #include "preload/record/rank.h"
 #include "preload/record/shield.h"
 #include "preload/record/trace_folder.h"
+#include "preload/sampler/sampler.h"
 #include "preload/triggers/triggers.h"
 
 namespace gpumemtrace {
@@ -104,12 +105,15 @@ Recorder* start_recorder() {
   if (Recorder* recorder = running_recorder()) return recorder;
   start_begun = true;
   const PythonRuntime python = find_python();
-  const std::lock_guard lock(start_mutex);
+  std::unique_lock lock(start_mutex);
+  if (session || !tracing_enabled) return running_recorder();
   try {
-    if (!session && tracing_enabled) start_session(python);
+    start_session(python);
   } catch (const std::exception& error) {
     stop_after_failure(error.what());  // under the lock, so that no other thread tries again
   }
+  lock.unlock();
+  if (Recorder* recorder = running_recorder()) sampler::start(*recorder);
   return running_recorder();
 }
 

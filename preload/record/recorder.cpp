@@ -6,6 +6,7 @@
 #include "preload/record/log.h"
 #include "preload/record/process.h"
 #include "preload/record/thread_state.h"
+#include "preload/sampler/sampler.h"
 
 namespace gpumemtrace {
 namespace {
@@ -17,6 +18,7 @@ constexpr size_t kMaxOrigins = 1 << 16;
 }  // namespace
 
 uint64_t Recorder::record(std::span<Event> events, const Origin& origin) {
+  if (!events.empty()) sampler::before_recording(events.back());
   const uint64_t time_us = now_us();
   const uint32_t thread = this_thread().id;
 
@@ -43,6 +45,15 @@ uint64_t Recorder::record(std::span<Event> events, const Origin& origin) {
     journal_.append(event);
   }
   return journal_.events() - 1;
+}
+
+bool Recorder::record_if(Event event, const std::function<bool()>& holds) {
+  const uint64_t time_us = now_us();
+  const std::lock_guard lock(mutex_);
+  if (closed_ || !holds()) return false;
+  event.time_us = latest_time_us_ = std::max(latest_time_us_, time_us);
+  journal_.append(event);
+  return true;
 }
 
 void Recorder::set_fact(std::string_view name, std::string_view value) {

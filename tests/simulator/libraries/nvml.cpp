@@ -125,6 +125,10 @@ int nvmlSystemGetCudaDriverVersion_v2(int* version) {
   return kSuccess;
 }
 
+int nvmlSystemGetDriverVersion(char* version, unsigned length) {
+  return initialisations == 0 ? kUninitialized : copy_text("0.0-simulated", version, length);
+}
+
 int nvmlDeviceGetCount_v2(unsigned* count) {
   if (initialisations == 0) return kUninitialized;
   if (!count) return kInvalidArgument;

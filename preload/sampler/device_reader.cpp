@@ -1,0 +1,87 @@
+#include "preload/sampler/device_reader.h"
+
+#include "format/facts.h"
+#include "preload/record/log.h"
+#include "preload/record/process.h"
+#include "preload/sampler/cuda_calls.h"
+
+namespace gpumemtrace::sampler {
+
+DeviceReader::DeviceReader(Recorder& recorder) : recorder_(recorder) {
+  if (settings().nvml) nvml_.emplace();
+}
+
+void DeviceReader::initialise() {
+  if (const std::string version = driver_.cuda_version(); !version.empty())
+    recorder_.set_fact(fact::kDriverCudaVersion, version);
+  if (!nvml_) return explain("GPUMEMTRACE_NVML is off");
+  try {
+    nvml_->initialise();
+    if (const std::string version = nvml_->driver_version(); !version.empty())
+      recorder_.set_fact(fact::kDriverVersion, version);
+  } catch (const NvmlError& error) {
+    nvml_.reset();
+    explain(error.what());
+  }
+}
+
+DeviceReader::Device DeviceReader::open(int16_t ordinal) {
+  const auto identity = driver_.identify(ordinal);
+  const std::string number = std::to_string(ordinal);
+  if (!identity) {
+    explain("the driver does not identify device " + number);
+    return {};
+  }
+  std::string uuid = "GPU-" + identity->uuid;
+  Nvml::Device handle = nvml_ ? nvml_->find(uuid) : nullptr;
+  if (nvml_ && !handle) {
+    const std::string instance = "MIG-" + identity->uuid;
+    handle = nvml_->find(instance);
+    if (handle) uuid = instance;
+  }
+  recorder_.set_fact(fact::kDeviceUuid + number, uuid);
+  recorder_.set_fact(fact::kDeviceName + number, identity->name);
+  if (nvml_ && !handle) explain("NVML does not know " + uuid);
+  return {handle};
+}
+
+bool DeviceReader::sample(int16_t ordinal, bool even_if_unchanged) {
+  const auto [slot, is_new] = devices_.try_emplace(ordinal);
+  Device& device = slot->second;
+  if (is_new) device = open(ordinal);
+  if (!nvml_ || !device.handle) return true;
+
+  const auto lull = Lull::now();
+  if (!lull) return false;
+  Nvml::Usage usage;
+  try {
+    usage = nvml_->read(device.handle);
+  } catch (const NvmlError& error) {
+    explain(error.what());
+    return true;
+  }
+  // A process leaves the list with its last context.
+  if (device.was_matched && usage.listed == false) usage.process = 0;
+  device.was_matched |= usage.process.has_value();
+
+  const Event event{.address = usage.used,
+                    .size = usage.process.value_or(0),
+                    .rounded = usage.capacity,
+                    .flags = usage.process ? 0 : flag::kUnmatched,
+                    .device = ordinal,
+                    .kind = Kind::device_sample};
+  if (event == device.latest && !even_if_unchanged) return true;
+  if (!recorder_.record_if(event, [&] { return lull->lasts(); })) return false;
+  device.latest = event;
+  return true;
+}
+
+// Not a notice, since every allocation is still recorded. The first cause is the one that matters.
+void DeviceReader::explain(const std::string& problem) {
+  if (!problem_.empty()) return;
+  problem_ = problem;
+  recorder_.set_fact(fact::kSamplingProblem, problem);
+  say(Level::debug, "the driver's own figures are missing: " + problem);
+}
+
+}  // namespace gpumemtrace::sampler

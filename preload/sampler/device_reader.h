@@ -1,0 +1,38 @@
+// Turns the driver's figures for a device into facts and samples.
+#pragma once
+
+#include <map>
+
+#include "preload/record/recorder.h"
+#include "preload/sampler/device_identity.h"
+#include "preload/sampler/nvml.h"
+
+namespace gpumemtrace::sampler {
+
+class DeviceReader {
+ public:
+  // Loads the libraries. The rest is for the sampler's thread.
+  explicit DeviceReader(Recorder& recorder);
+
+  void initialise();
+  // False when a CUDA call got in the way, so that it is worth trying again.
+  bool sample(int16_t ordinal, bool even_if_unchanged);
+
+ private:
+  struct Device {
+    Nvml::Device handle = nullptr;
+    Event latest;
+    bool was_matched = false;
+  };
+
+  Device open(int16_t ordinal);
+  void explain(const std::string& problem);
+
+  Recorder& recorder_;
+  DriverQueries driver_;
+  std::optional<Nvml> nvml_;
+  std::map<int16_t, Device> devices_;
+  std::string problem_;
+};
+
+}  // namespace gpumemtrace::sampler

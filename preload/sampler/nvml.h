@@ -1,0 +1,58 @@
+// NVIDIA's management library, loaded at run time. It needs no CUDA context and no graph capture restricts it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+namespace gpumemtrace::sampler {
+
+struct NvmlError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Every function but the constructor may be slow, and throws NvmlError.
+class Nvml {
+ public:
+  using Device = struct NvmlDevice*;
+  struct Usage {
+    uint64_t capacity = 0;  // without what the driver reserves for itself
+    uint64_t used = 0;
+    std::optional<bool> listed;       // whether the process list holds our pid, if it could be read
+    std::optional<uint64_t> process;  // absent too when that entry cannot be trusted
+  };
+
+  // Takes the loader's lock; the others do not. A missing library is reported by initialise().
+  Nvml();
+
+  void initialise() const;
+  std::string driver_version() const;
+  // Null when there is none.
+  Device find(const std::string& uuid) const;
+  Usage read(Device device) const;
+
+ private:
+  struct Memory;
+
+  template <typename... Arguments>
+  struct Function {
+    const char* name;
+    int (*address)(Arguments...) = nullptr;
+
+    void load(void* library);
+    int call(Arguments... arguments) const;
+    void check(int result) const;
+  };
+
+  void find_process(Device device, Usage& usage) const;
+
+  void* library_;
+  Function<> init_{"nvmlInit_v2"};
+  Function<char*, unsigned> get_version_{"nvmlSystemGetDriverVersion"};
+  Function<const char*, Device*> get_handle_{"nvmlDeviceGetHandleByUUID"};
+  Function<Device, Memory*> get_memory_{"nvmlDeviceGetMemoryInfo_v2"};
+  Function<Device, unsigned*, void*> get_processes_{"nvmlDeviceGetComputeRunningProcesses_v3"};
+};
+
+}  // namespace gpumemtrace::sampler

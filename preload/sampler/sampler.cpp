@@ -1,0 +1,129 @@
+#include "preload/sampler/sampler.h"
+
+#include <bitset>
+#include <cstdlib>
+#include <thread>
+
+#include "preload/record/shield.h"
+#include "preload/sampler/cuda_calls.h"
+#include "preload/sampler/device_reader.h"
+
+namespace gpumemtrace::sampler {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
+using DeviceSet = std::bitset<kMaxDevices>;
+
+constexpr milliseconds kPeriod{2000};
+constexpr int kAttempts = 4;
+constexpr milliseconds kPauseAfterRace{2};
+constexpr milliseconds kLongestWaitAtExit{1000};
+// OOMs share an allowance of waiting time, which grows back by this share of the time that passes.
+constexpr milliseconds kOomAllowance{500};
+constexpr milliseconds kShortestOomWait{10};
+constexpr int kElapsedPerAllowance = 100;
+
+std::atomic<bool> in_use[kMaxDevices];
+
+// The job's threads ask for rounds of samples, and the sampler's thread carries them out.
+class Rounds {
+ public:
+  static Rounds& instance() {
+    static Rounds& rounds = *new Rounds;
+    return rounds;
+  }
+
+  void ask() {
+    const std::lock_guard lock(mutex_);
+    ++asked_;
+    changed_.notify_all();
+  }
+
+  void await_before_oom(int16_t device) {
+    std::unique_lock lock(mutex_);
+    const Clock::time_point begin = Clock::now();
+    allowance_ =
+        std::min<Clock::duration>(kOomAllowance, allowance_ + (begin - refilled_) / kElapsedPerAllowance);
+    refilled_ = begin;
+    if (allowance_ < kShortestOomWait) return;
+    const OwnCallsSetAside failed_calls;
+    forced_.set(device);
+    await_round(lock, allowance_);
+    allowance_ -= Clock::now() - begin;
+  }
+
+  void await_last() {
+    std::unique_lock lock(mutex_);
+    if (!std::exchange(ending_, true)) await_round(lock, kLongestWaitAtExit);
+  }
+
+  void serve(DeviceReader& reader) {
+    std::unique_lock lock(mutex_);
+    while (!stopped_ && tracing_enabled) {
+      changed_.wait_for(lock, kPeriod, [&] { return asked_ != done_; });
+      const uint64_t round = asked_;
+      const bool is_last = ending_;
+      const DeviceSet forced = std::exchange(forced_, {});
+      lock.unlock();
+      sample_all(reader, forced);
+      lock.lock();
+      done_ = round;
+      stopped_ = is_last;
+      changed_.notify_all();
+    }
+  }
+
+ private:
+  static void sample_all(DeviceReader& reader, const DeviceSet& forced) {
+    for (int16_t device = 0; device < kMaxDevices; ++device) {
+      if (!in_use[device]) continue;
+      for (int attempt = 0; attempt < kAttempts && !reader.sample(device, forced[device]); ++attempt)
+        std::this_thread::sleep_for(kPauseAfterRace);
+    }
+  }
+
+  void await_round(std::unique_lock<std::mutex>& lock, Clock::duration longest) {
+    const uint64_t round = ++asked_;
+    changed_.notify_all();
+    changed_.wait_for(lock, longest, [&] { return done_ >= round || stopped_; });
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  uint64_t asked_ = 0, done_ = 0;
+  DeviceSet forced_;
+  bool ending_ = false, stopped_ = false;
+  Clock::duration allowance_ = kOomAllowance;
+  Clock::time_point refilled_ = Clock::now();
+};
+
+// Exit handlers run newest first, so this precedes the tear-down of CUDA and of NVML, which must not find the
+// sampler at work.
+void finish_before_tear_down() {
+  std::ignore = std::atexit([] { shielded([] { Rounds::instance().await_last(); }); });
+}
+
+}  // namespace
+
+void start(Recorder& recorder) {
+  // Loaded on the job's thread: a fork in the middle of another thread's dlopen() breaks the child's loader.
+  const auto reader = std::make_shared<DeviceReader>(recorder);
+  finish_before_tear_down();
+  start_background_thread("gpumemtrace-gpu", [reader] {
+    reader->initialise();
+    finish_before_tear_down();  // again, ahead of any handler that NVML has just added
+    Rounds::instance().serve(*reader);
+  });
+}
+
+void before_recording(const Event& event) {
+  if (event.device < 0 || event.device >= kMaxDevices) return;
+  if (!in_use[event.device].load(std::memory_order_relaxed)) [[unlikely]] {
+    in_use[event.device] = true;
+    Rounds::instance().ask();
+  }
+  if (event.kind == Kind::oom || event.kind == Kind::cuda_oom) Rounds::instance().await_before_oom(event.device);
+}
+
+}  // namespace gpumemtrace::sampler

@@ -1,0 +1,137 @@
+"""The driver's own figures, sampled through NVML, beside the trace's."""
+
+import json
+import signal
+
+import pytest
+from harness import BUILD, MIB, program, script, wait_until
+
+CONTEXT = 300 * MIB
+OTHERS = 100 * MIB
+CAPACITY = 2048 * MIB
+MACHINE = {"CUDASIM_CONTEXT_BYTES": str(CONTEXT), "CUDASIM_OTHER_PROCESS_BYTES": str(OTHERS)}
+UUID = "GPU-63756461-7369-6d2d-6465-766963652d{:02x}"
+
+
+def start(job, actions, env=None, **options):
+    command = [program("device_use"), *actions.split()]
+    return job.start(*command, env=MACHINE | (env or {}), capacity=CAPACITY, **options)
+
+
+def run(job, actions, env=None, **options):
+    command = [program("device_use"), *actions.split()]
+    return job.run(*command, env=MACHINE | (env or {}), capacity=CAPACITY, **options)
+
+
+def process(job, path=None):
+    return json.loads(job.command("info", path or job.out, "--json").stdout)["traces"][0]
+
+
+def sample(job, path=None):
+    devices = process(job, path)["devices"]
+    return devices[0]["sample"] if devices else None
+
+
+def exact_sample(traced, others=OTHERS):
+    return {
+        "capacity": CAPACITY,
+        "used": traced + CONTEXT + others,
+        "process": traced + CONTEXT,
+        "traced": traced,
+        "remainder": CONTEXT,
+        "other_processes": others,
+    }
+
+
+def with_nvml(job, library):
+    """Variables under which `library` is found as NVML."""
+    (job.folder / "libnvidia-ml.so.1").symlink_to(library)
+    return {"LD_LIBRARY_PATH": f"{job.folder}:{BUILD / 'simulator'}"}
+
+
+def odd_nvml(job, oddity):
+    variables = {"ODD_NVML": oddity, "ODD_NVML_BASE": str(BUILD / "simulator/libnvidia-ml.so.1")}
+    return variables | with_nvml(job, program("odd_nvml_plugin.so"))
+
+
+def test_a_short_job_has_an_exact_remainder(job):
+    run(job, "alloc 10 alloc 54")
+    assert sample(job) == exact_sample(64 * MIB)
+    text = job.command("info", job.out).stdout
+    assert f"Simulated GPU, {UUID.format(0)}" in text
+    assert "remainder 300.0 MiB" in text
+    assert "other processes: 100.0 MiB" in text
+    assert "driver 0.0-simulated" in text
+
+
+def test_only_used_devices_are_sampled_and_by_their_uuids(job):
+    run(job, "device 1 alloc 8", {"CUDA_VISIBLE_DEVICES": "1,2,0"}, devices=3)
+    unused, used = process(job)["devices"]
+    assert (unused["uuid"], unused["sample"]) == (None, None)
+    assert used["uuid"] == UUID.format(2)
+    assert used["sample"] == exact_sample(8 * MIB)
+
+
+def test_a_running_job_is_sampled_during_a_capture_and_only_changes_are_recorded(job):
+    running = start(job, "alloc 8 capture wait others 700 wait")
+    for others in (OTHERS, 700 * MIB):
+        wait_until(lambda: job.traces() and (job.traces()[0] / "staging").exists(), "the trace")
+        wait_until(lambda expected=exact_sample(8 * MIB, others): sample(job) == expected, "a sample")
+        print(file=running.stdin, flush=True)
+    assert running.wait() == 0
+    assert process(job)["events"] == 3  # so the sample at exit was left out
+
+
+def test_an_oom_comes_after_a_fresh_sample(job):
+    run(job, "alloc 8 ooms 1 others 900 alloc 16 ooms 1 kill", status=-signal.SIGKILL, DUMP_ON="none")
+    assert sample(job) == exact_sample(24 * MIB, 900 * MIB)
+    assert process(job)["oom"]["event"] == process(job)["events"] - 1
+
+
+def test_a_pytorch_oom_dump_holds_a_fresh_sample(job):
+    job.run(*script("workloads"), "caught_oom", env=MACHINE, capacity=1024 * MIB + CONTEXT + OTHERS, CONVERT="off")
+    found = sample(job, job.out / "iteration_0_oom")
+    assert (found["traced"], found["remainder"]) == (800 * MIB, CONTEXT)
+
+
+def test_a_sample_that_raced_with_an_allocation_is_dropped(job):
+    run(job, "alloc 8 ooms 20", odd_nvml(job, "race"), DUMP_ON="none")
+    (device,) = process(job)["devices"]
+    assert device["current"]["device"] > 8 * MIB
+    assert device["sample"] in (exact_sample(8 * MIB), None)
+
+
+@pytest.mark.parametrize("oddity", ["wide_entries", "crowd"])
+def test_unusual_process_lists_are_read(job, oddity):
+    run(job, "alloc 8", odd_nvml(job, oddity))
+    assert sample(job) == exact_sample(8 * MIB)
+
+
+@pytest.mark.parametrize("oddity", ["container", "zero_bytes", "same_pid", "no_permission"])
+def test_an_unmatched_process_is_unknown(job, oddity):
+    run(job, "alloc 8", {"CUDASIM_NVML_FOREIGN_PID": "1"} if oddity == "container" else odd_nvml(job, oddity))
+    assert sample(job) == exact_sample(8 * MIB) | dict.fromkeys(["process", "remainder", "other_processes"])
+    text = job.command("info", job.out).stdout
+    assert "remainder unknown" in text
+    assert "other processes: unknown" in text
+
+
+@pytest.mark.parametrize(
+    ("trouble", "reason"),
+    [
+        (lambda job: with_nvml(job, __file__), "libnvidia-ml.so.1 cannot be loaded"),
+        (lambda job: with_nvml(job, BUILD / "simulator/libcublas.so.13"), "nvmlInit_v2 failed with error 13"),
+        (lambda job: odd_nvml(job, "mismatch"), "nvmlInit_v2 failed with error 18"),
+        (lambda job: odd_nvml(job, "hang"), "the driver has not been sampled"),
+        (lambda job: {"GPUMEMTRACE_NVML": "off"}, "GPUMEMTRACE_NVML is off"),
+    ],
+    ids=["missing", "incomplete", "failing", "hanging", "off"],
+)
+def test_without_nvml_the_job_runs_quietly(job, trouble, reason):
+    # Were each OOM to wait its longest for a hanging NVML, this would outlast the harness's limit.
+    result = run(job, "alloc 8 ooms 1000", trouble(job), DUMP_ON="none")
+    assert result.stderr == ""
+    found = process(job)
+    assert found["oom"]["count"] == 1000
+    assert (found["devices"][0]["uuid"], found["devices"][0]["sample"]) == (UUID.format(0), None)
+    assert f"remainder unknown: {reason}" in job.command("info", job.out).stdout

@@ -18,6 +18,7 @@ add_library(converter STATIC
   export/json_text.cpp
   export/output_file.cpp
   export/pickle_writer.cpp
+  export/reconciliation.cpp
   export/snapshot.cpp
   export/snapshot_writer.cpp
   export/state_bridge.cpp

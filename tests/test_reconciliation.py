@@ -59,8 +59,8 @@ def test_a_short_job_has_an_exact_remainder(job):
     assert sample(job) == exact_sample(64 * MIB)
     text = job.command("info", job.out).stdout
     assert f"Simulated GPU, {UUID.format(0)}" in text
-    assert "remainder 300.0 MiB" in text
-    assert "other processes: 100.0 MiB" in text
+    assert "remainder 300.00 MiB" in text
+    assert "other processes: 100.00 MiB" in text
     assert "driver 0.0-simulated" in text
 
 

@@ -6,6 +6,7 @@
 #include "converter/commands/each_trace.h"
 #include "converter/commands/trace_options.h"
 #include "converter/export/description.h"
+#include "converter/export/reconciliation.h"
 #include "converter/traces/steps.h"
 #include "format/facts.h"
 
@@ -36,6 +37,7 @@ json describe_devices(const LiveState& state) {
   json devices = json::array();
   for (size_t device = 0; device < state.devices.size(); ++device) {
     json& description = devices.emplace_back(json{{"device", device}});
+    description.update(describe_card(state, device));
     for (const Measure measure : kMeasures) {
       const Peak& peak = state.devices[device].peak[measure];
       description["current"][measure_name(measure)] = state.devices[device].current[measure];
@@ -120,6 +122,7 @@ class InfoText {
     std::string text = fmt::format("gpumemtrace {}", fact(fact::kRecorderVersion));
     if (const auto version = state_.fact(fact::kPythonVersion)) text += fmt::format(", Python {}", *version);
     if (const auto version = state_.fact(fact::kTorchVersion)) text += fmt::format(", PyTorch {}", *version);
+    if (const auto version = state_.fact(fact::kDriverVersion)) text += fmt::format(", driver {}", *version);
     return text;
   }
 
@@ -151,6 +154,7 @@ class InfoText {
              fmt::format("peak {:<9} {:>11}{}; {} at the end", measure_name(measure), format_size(peak.bytes),
                          when(peak.step, peak.index), format_size(state_.devices[device].current[measure])));
       }
+      for (const std::string& text : card_lines(state_, device)) line(std::exchange(label, ""), text);
     }
   }
 

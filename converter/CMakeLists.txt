@@ -7,6 +7,7 @@ find_library(LIBDW dw REQUIRED)
 
 add_library(converter STATIC
   commands/convert.cpp
+  commands/doctor.cpp
   commands/dump.cpp
   commands/dump_finisher.cpp
   commands/each_trace.cpp
@@ -17,6 +18,11 @@ add_library(converter STATIC
   commands/pickles.cpp
   commands/run.cpp
   commands/trace_options.cpp
+  doctor/environment.cpp
+  doctor/machine.cpp
+  doctor/probe.cpp
+  doctor/python.cpp
+  doctor/trial.cpp
   export/annotations.cpp
   export/cuda_layer.cpp
   export/description.cpp
@@ -41,7 +47,7 @@ add_library(converter STATIC
   traces/window.cpp)
 target_link_libraries(converter
   PUBLIC format fmt::fmt nlohmann_json::nlohmann_json
-  PRIVATE yaml-cpp ${LIBDW} Threads::Threads)
+  PRIVATE yaml-cpp ${LIBDW} Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(gpumemtrace_cli main.cpp)
 target_link_libraries(gpumemtrace_cli PRIVATE converter CLI11::CLI11)

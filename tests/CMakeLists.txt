@@ -4,6 +4,7 @@ find_package(Python3 REQUIRED)
 find_path(CUDA_LIBRARY_DIR libcudart.so.13 REQUIRED HINTS ${CUDA_INCLUDE_DIR}/.. PATH_SUFFIXES lib lib64)
 
 add_subdirectory(simulator)
+add_subdirectory(gpu)
 foreach(part unit programs unit/converter)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
   add_subdirectory(${part})

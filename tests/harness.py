@@ -15,6 +15,7 @@ BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build")).resolve()
 DOWNLOADS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "gpumemtrace"
 LIBRARY = BUILD / "lib/libgpumemtrace.so"
 COMMAND = BUILD / "bin/gpumemtrace"
+REAL_GPUS = int(os.environ.get("REAL_GPUS", 0))  # Set by scripts/gpu-check, to leave the simulator out.
 MIB = 1 << 20
 TIMEOUT = 180  # Only so that a hang fails; no test asserts a speed.
 LAUNCHER_PREFIXES = ("GPUMEMTRACE_", "SLURM_", "OMPI_", "PMI", "PYTORCH_", "RANK", "LOCAL_RANK", "NVTX_")
@@ -62,7 +63,8 @@ class Job:
         variables = {
             name: value for name, value in os.environ.items() if not name.startswith(LAUNCHER_PREFIXES)
         }
-        variables |= simulator.environment(BUILD, capacity, devices, pytorch)
+        if not REAL_GPUS:
+            variables |= simulator.environment(BUILD, capacity, devices, pytorch)
         variables["LD_PRELOAD"] = ":".join(filter(None, [*map(str, preload), variables.get("LD_PRELOAD")]))
         paths = [ROOT / "preload/python", ROOT / "tests/simulator", ROOT / "tests/pytorch"]
         variables["PYTHONPATH"] = ":".join(map(str, paths))

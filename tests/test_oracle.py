@@ -3,16 +3,20 @@
 import pickle
 
 import pytest
-from harness import MIB, events, python_frames, script
+from harness import MIB, REAL_GPUS, events, python_frames, script
 
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 FOREIGN_SIZES = (12345, 23456)
 
 
 def trace(job, workload, *flags, env=None):
+    if REAL_GPUS == 1 and workload in ("two_devices", "threads"):
+        pytest.skip("it needs two GPUs")
     result = job.run(*script("workloads"), workload, *flags, env=env, devices=2, capacity=1024 * MIB)
     assert "recording has stopped" not in result.stderr
-    return job.convert(), pickle.loads((job.folder / "oracle.pickle").read_bytes())
+    # Real libraries, such as cuBLAS, take memory that PyTorch's recorder cannot see.
+    layers = ["--layers", "torch"] if REAL_GPUS and workload != "other_library_first" else []
+    return job.convert("--all", *layers), pickle.loads((job.folder / "oracle.pickle").read_bytes())
 
 
 def torch_events(snapshot, device):
@@ -57,7 +61,8 @@ def assert_equal(ours, oracle):
                 assert python_frames(my_event["frames"]) == python_frames(their_event["frames"]), essence(
                     my_event
                 )
-            assert tuple(my_event["pool_id"]) == tuple(their_event["pool_id"])
+            if "pool_id" in their_event or not REAL_GPUS:  # that machine's PyTorch may be too old for it
+                assert tuple(my_event["pool_id"]) == tuple(their_event["pool_id"])
     assert layout(ours) == layout(oracle)
     with_frames = {address: frames for address, frames in block_frames(oracle).items() if frames}
     assert with_frames

@@ -74,9 +74,9 @@ def test_only_used_devices_are_sampled_and_by_their_uuids(job):
 
 def test_a_running_job_is_sampled_during_a_capture_and_only_changes_are_recorded(job):
     running = start(job, "alloc 8 capture wait others 700 wait")
+    wait_until(lambda: job.traces() and len(list(job.traces()[0].iterdir())) > 1, "the trace")
     for others in (OTHERS, 700 * MIB):
-        wait_until(lambda: job.traces() and (job.traces()[0] / "staging").exists(), "the trace")
-        wait_until(lambda expected=exact_sample(8 * MIB, others): sample(job) == expected, "a sample")
+        wait_until(lambda others=others: sample(job) == exact_sample(8 * MIB, others), "a sample")
         print(file=running.stdin, flush=True)
     assert running.wait() == 0
     assert process(job)["events"] == 3  # so the sample at exit was left out
@@ -89,7 +89,9 @@ def test_an_oom_comes_after_a_fresh_sample(job):
 
 
 def test_a_pytorch_oom_dump_holds_a_fresh_sample(job):
-    job.run(*script("workloads"), "caught_oom", env=MACHINE, capacity=1024 * MIB + CONTEXT + OTHERS, CONVERT="off")
+    job.run(
+        *script("workloads"), "caught_oom", env=MACHINE, capacity=1024 * MIB + CONTEXT + OTHERS, CONVERT="off"
+    )
     found = sample(job, job.out / "iteration_0_oom")
     assert (found["traced"], found["remainder"]) == (800 * MIB, CONTEXT)
 

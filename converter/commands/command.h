@@ -54,6 +54,8 @@ struct Command {
 };
 
 Command convert_command();
+Command doctor_command();
+Command doctor_probe_command();
 Command dump_command();
 Command finish_command();
 Command info_command();

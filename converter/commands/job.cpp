@@ -45,6 +45,8 @@ int forward_signals_until_exit(pid_t job, const sigset_t& awaited) {
   return WIFSIGNALED(status) ? kSignalStatusBase + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+void prepend(std::string& list, const std::string& item) { list = list.empty() ? item : item + ":" + list; }
+
 }  // namespace
 
 Environment current_environment() {
@@ -65,6 +67,20 @@ StringArray::StringArray(std::vector<std::string> strings) : strings_(std::move(
 }
 
 StringArray::StringArray(const Environment& environment) : StringArray(assignments(environment)) {}
+
+// Ours goes first, so that it also sees the calls into a CUDA runtime that is itself preloaded.
+void add_preload(const std::filesystem::path& command, Environment& environment) {
+  const std::filesystem::path library = command.parent_path().parent_path() / "lib" / "libgpumemtrace.so";
+  if (!std::filesystem::exists(library))
+    throw std::runtime_error(library.string() + " is missing; build or install it");
+  if (library.string().find(':') != std::string::npos) {
+    throw std::runtime_error("the loader cannot preload " + library.string() + ", as its path has a colon");
+  }
+  // The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH.
+  const bool has_space = library.string().find(' ') != std::string::npos;
+  if (has_space) prepend(environment["LD_LIBRARY_PATH"], library.parent_path());
+  prepend(environment["LD_PRELOAD"], has_space ? library.filename() : library);
+}
 
 int run_job(const std::vector<std::string>& words, const Environment& environment) {
   // If it were ignored, as some launchers leave it, the kernel would discard the job's status.

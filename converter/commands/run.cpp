@@ -68,21 +68,6 @@ std::string launch_name(const Settings& settings, const Environment& environment
   return shared.empty() ? unique_id() : shared.append(kLaunchInfix).append(unique_id());
 }
 
-void prepend(std::string& list, const std::string& item) { list = list.empty() ? item : item + ":" + list; }
-
-// Ours goes first, so that it also sees the calls into a CUDA runtime that is itself preloaded.
-void add_preload(const fs::path& command, Environment& environment) {
-  const fs::path library = command.parent_path().parent_path() / "lib" / "libgpumemtrace.so";
-  if (!fs::exists(library)) throw std::runtime_error(library.string() + " is missing; build or install it");
-  if (library.string().find(':') != std::string::npos) {
-    throw std::runtime_error("the loader cannot preload " + library.string() + ", as its path has a colon");
-  }
-  // The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH.
-  const bool has_space = library.string().find(' ') != std::string::npos;
-  if (has_space) prepend(environment["LD_LIBRARY_PATH"], library.parent_path());
-  prepend(environment["LD_PRELOAD"], has_space ? library.filename() : library);
-}
-
 void convert_launch(const fs::path& folder, const std::string& launch, bool quiet) {
   std::vector<Source> own;
   if (fs::is_directory(folder / kTracesFolder) && !fs::is_empty(folder / kTracesFolder)) {

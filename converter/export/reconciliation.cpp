@@ -65,8 +65,9 @@ std::vector<std::string> card_lines(const LiveState& state, size_t device) {
   lines.push_back(remainder_line(state, sample));
   if (sample.capacity != 0) {
     const auto others = held_by_others(sample);
-    lines.push_back(fmt::format("{} of {} in use on the device; other processes: {}", format_size(sample.used),
-                                format_size(sample.capacity), others ? format_size(*others) : "unknown"));
+    lines.push_back(fmt::format("{} of {} in use on the device; other processes: {}",
+                                format_size(sample.used), format_size(sample.capacity),
+                                others ? format_size(*others) : "unknown"));
   }
   return lines;
 }

@@ -16,7 +16,8 @@ class Recorder {
   // Fills in each event's time, thread and site. Returns the index of the last.
   uint64_t record(std::span<Event> events, const Origin& origin);
   uint64_t record(Event event, const Origin& origin) { return record({&event, 1}, origin); }
-  // Records an event with no site, unless `holds` is false at the moment when its place in the trace is fixed.
+  // Records an event with no site, unless `holds` is false at the moment when its place in the trace is
+  // fixed.
   bool record_if(Event event, const std::function<bool()>& holds);
   void set_fact(std::string_view name, std::string_view value);
   // Says once, on stderr and in the trace, what cannot be captured.

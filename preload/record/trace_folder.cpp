@@ -2,7 +2,6 @@
 
 #include <ftw.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <cstdio>
 #include <system_error>
 
+#include "format/file_systems.h"
 #include "format/output_layout.h"
 #include "preload/record/log.h"
 #include "preload/record/process.h"
@@ -21,36 +21,12 @@ namespace {
 constexpr std::string_view kSharedMemoryPrefix = "/dev/shm/gpumemtrace-";
 constexpr uint64_t kLargestStagingRing = 8 << 20;
 
-// A store to a shared mapping can hang or raise SIGBUS on a network file system, and on one that copies on
-// write and so cannot reserve space.
-bool mappings_are_safe(const std::string& path) {
-  constexpr uint32_t kUnsafe[] = {
-      0x6969,      // NFS
-      0x0bd00bd0,  // Lustre
-      0x47504653,  // GPFS
-      0x19830326,  // BeeGFS
-      0x18031977,  // Weka
-      0xaad7aaea,  // PanFS
-      0x00c36400,  // Ceph
-      0xff534d42,  // CIFS
-      0xfe534d42,  // SMB2
-      0x5346414f,  // AFS
-      0x01021997,  // 9P
-      0x65735546,  // FUSE
-      0x9123683e,  // Btrfs
-      0x2fc12fc1,  // ZFS
-  };
-  struct statfs status {};
-  return statfs(path.c_str(), &status) == 0 &&
-         std::count(std::begin(kUnsafe), std::end(kUnsafe), static_cast<uint32_t>(status.f_type)) == 0;
-}
-
 StagingRing create_staging(const std::string& folder) {
   using Staging = Settings::Staging;
   const size_t capacity = std::bit_floor(std::min(settings().ring_bytes / 4, kLargestStagingRing));
   const std::string path = folder + "/" + kStagingName;
   Staging place = settings().staging;
-  if (place == Staging::automatic) place = mappings_are_safe(folder) ? Staging::disk : Staging::shm;
+  if (place == Staging::automatic) place = file_system_unsafe_to_map(folder) ? Staging::shm : Staging::disk;
   const auto link_to = [&](const std::string& target) {
     if (symlink(target.c_str(), path.c_str()) != 0) throw_errno("cannot make " + path);
   };

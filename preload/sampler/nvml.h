@@ -1,4 +1,5 @@
-// NVIDIA's management library, loaded at run time. It needs no CUDA context and no graph capture restricts it.
+// NVIDIA's management library, loaded at run time. It needs no CUDA context and no graph capture restricts
+// it.
 #pragma once
 
 #include <cstdint>

@@ -123,7 +123,8 @@ void before_recording(const Event& event) {
     in_use[event.device] = true;
     Rounds::instance().ask();
   }
-  if (event.kind == Kind::oom || event.kind == Kind::cuda_oom) Rounds::instance().await_before_oom(event.device);
+  if (event.kind == Kind::oom || event.kind == Kind::cuda_oom)
+    Rounds::instance().await_before_oom(event.device);
 }
 
 }  // namespace gpumemtrace::sampler

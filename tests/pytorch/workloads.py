@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import pickle
 import sys
 import threading
@@ -10,10 +11,17 @@ import simulator
 import torch
 
 MIB = 1 << 20
+SIMULATED = "REAL_GPUS" not in os.environ
 
 
 def empty(size, device=0):
     return torch.empty(size, dtype=torch.uint8, device=device)
+
+
+def hold_events(hold):
+    """On a real device a free is pending too, but only until the next allocation."""
+    if SIMULATED:
+        simulator.hold_events(hold)
 
 
 def transformer():
@@ -29,14 +37,14 @@ def transformer():
 
 def record_stream():
     side = torch.cuda.Stream()
-    simulator.hold_events(True)
+    hold_events(True)
     empty(3 * MIB).record_stream(side)
     while_pending = empty(3 * MIB)
-    simulator.hold_events(False)
+    hold_events(False)
     afterwards = empty(1000)
     with torch.cuda.stream(side):
         on_side = empty(5 * MIB)
-    simulator.hold_events(True)
+    hold_events(True)
     empty(7 * MIB + 1).record_stream(side)  # still pending at the end
     return while_pending, afterwards, on_side
 
@@ -112,10 +120,12 @@ if __name__ == "__main__":
     workload = globals()[sys.argv[1]]
     if "--no-oracle" not in sys.argv:
         torch.cuda.memory._record_memory_history(stacks="python")
+    if not SIMULATED and "oom" in sys.argv[1]:
+        torch.cuda.set_per_process_memory_fraction(1024 * MIB / torch.cuda.mem_get_info()[1])
     alive = workload()
     statistics = [torch.cuda.memory_stats(device) for device in range(torch.cuda.device_count())]
     with open("oracle.pickle", "wb") as file:
         pickle.dump(torch.cuda.memory._snapshot() | {"statistics": statistics}, file)
-    assert simulator.capture_violations() == 0
+    assert not SIMULATED or simulator.capture_violations() == 0
     # Ends the process with everything still alive, and without the interpreter's tear-down.
     ctypes.CDLL(None).exit(0)

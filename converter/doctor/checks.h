@@ -1,0 +1,21 @@
+// The doctor's checks, in the order in which they are reported.
+#pragma once
+
+#include "converter/doctor/finding.h"
+#include "format/settings.h"
+
+namespace gpumemtrace::doctor {
+
+// Settings, the output folder and other tools. It changes nothing on disk.
+Settings check_environment(Diagnosis& diagnosis);
+// The library, the driver and NVML, by tracing this command's own probe.
+void check_machine(const Settings& settings, Diagnosis& diagnosis);
+// By tracing a tiny job. `python` is the interpreter's command line.
+void check_python(const std::vector<std::string>& python, Diagnosis& diagnosis);
+
+// The probe is a hidden command. It takes this much from the first device and never frees it.
+constexpr const char* kProbeCommand = "doctor-probe";
+constexpr uint64_t kProbeBytes = 2 << 20;
+void run_probe();
+
+}  // namespace gpumemtrace::doctor

@@ -1,0 +1,123 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "converter/doctor/checks.h"
+#include "converter/doctor/trial.h"
+#include "converter/export/description.h"
+#include "format/facts.h"
+
+namespace gpumemtrace::doctor {
+namespace {
+
+constexpr const char* kTensors = "PyTorch's tensors";
+constexpr const char* kBlockDetails = "their requested sizes, streams and pools";
+constexpr const char* kPythonStacks = "Python stacks";
+
+// Its arguments are the prefix of answers and the size of a tensor. It ends with that tensor alive.
+constexpr const char* kJob = R"(
+import ctypes, os, platform, sys
+
+def answer(name, value):
+    print(sys.argv[1] + name, " ".join(str(value).split()), flush=True)
+
+answer("python", platform.python_version())
+if hasattr(ctypes.CDLL(None), "gpumemtrace_step"):
+    answer("preloaded", "yes")
+try:
+    import torch
+except Exception as error:
+    answer("torch_error", error)
+    sys.exit()
+answer("torch", torch.__version__)
+if not torch.version.cuda:
+    sys.exit()
+answer("cuda", torch.version.cuda)
+answer("backend", torch.cuda.get_allocator_backend())
+try:
+    with open(os.path.join(torch.__path__[0], "lib", "libc10_cuda.so"), "rb") as library:
+        has_symbols = b"NativeCachingAllocator27attachAllocatorTraceTracker" in library.read()
+    answer("symbols", "has" if has_symbols else "lacks")
+except OSError:
+    pass
+try:
+    tensor = torch.empty(int(sys.argv[2]), dtype=torch.uint8, device="cuda")
+except Exception as error:
+    answer("cuda_error", error)
+    sys.exit()
+answer("allocated", "yes")
+ctypes.CDLL(None).exit(0)
+)";
+
+template <typename Table>
+const Entry* find_tensor(const Table& table) {
+  const auto found = std::find_if(table.begin(), table.end(),
+                                  [](const auto& item) { return item.second.event.size == kProbeBytes; });
+  return found == table.end() ? nullptr : &found->second;
+}
+
+void report_untried(const Trial& trial, Diagnosis& diagnosis) {
+  std::string text = "not tried, as PyTorch cannot use a GPU: " + trial.answer("cuda_error");
+  if (const std::string symbols = trial.answer("symbols"); !symbols.empty())
+    text = fmt::format("libc10_cuda {} the symbols that it needs; {}", symbols, text);
+  diagnosis.add("tracker", Status::limited, text);
+  diagnosis.not_tried.insert(diagnosis.not_tried.end(), {kTensors, kPythonStacks});
+}
+
+void report_trace(const LiveState& state, Diagnosis& diagnosis) {
+  const Entry* block = find_tensor(state.blocks);
+  const Entry* tensor = block ? block : find_tensor(state.cuda_allocations);
+  const bool attached = block && state.fact(fact::kTorchLayer) == "tracker";
+  if (attached) {
+    diagnosis.add("tracker", Status::ok, "attached to the caching allocator; a test tensor was recorded");
+  } else if (tensor) {
+    diagnosis.add("tracker", Status::limited,
+                  block ? "not attached; a test tensor was recorded from the allocator's reports"
+                        : "not attached; a test tensor was recorded as an allocation through CUDA");
+  } else {
+    diagnosis.add("tracker", Status::problem, "not attached, and a test tensor was not recorded");
+  }
+  diagnosis.captures(tensor != nullptr, kTensors);
+  if (block) diagnosis.captures(attached, kBlockDetails);
+  diagnosis.captures(tensor && tensor->site && tensor->site->python, kPythonStacks);
+  for (const std::string& notice : notices(state)) diagnosis.add("notice", Status::limited, notice);
+}
+
+void report_torch(const Trial& trial, Diagnosis& diagnosis) {
+  const std::string version = trial.answer("torch");
+  if (trial.answer("cuda").empty()) {
+    diagnosis.add("pytorch", Status::limited,
+                  version.empty() ? "it cannot be imported: " + trial.answer("torch_error")
+                                  : version + ", which was built without CUDA");
+    diagnosis.not_tried.insert(diagnosis.not_tried.end(), {kTensors, kPythonStacks});
+    return;
+  }
+  diagnosis.add("pytorch", Status::ok,
+                fmt::format("{}, built for CUDA {}; allocator backend: {}", version, trial.answer("cuda"),
+                            trial.answer("backend")));
+  if (trial.answer("allocated").empty()) return report_untried(trial, diagnosis);
+  report_trace(trial.state.value_or(LiveState()), diagnosis);
+}
+
+}  // namespace
+
+void check_python(const std::vector<std::string>& python, Diagnosis& diagnosis) {
+  std::vector<std::string> words = python;
+  words.insert(words.end(), {"-c", kJob, std::string(kAnswerPrefix), std::to_string(kProbeBytes)});
+  const auto refuse = [&](const std::string& text) { diagnosis.add("python", Status::problem, text); };
+  try {
+    const Trial trial(words);
+    const std::string version = trial.answer("python");
+    if (!trial.failure.empty())
+      return refuse(fmt::format("{} {}. {}", python.front(), trial.failure, trial.last_words));
+    if (version.empty()) return refuse(python.front() + " did not answer as a Python 3 would");
+    if (trial.answer("preloaded").empty())
+      return refuse(version + ", but the library is not loaded into it; does a wrapper drop LD_PRELOAD?");
+    diagnosis.add("python", Status::ok, version);
+    report_torch(trial, diagnosis);
+  } catch (const std::system_error& error) {
+    refuse(error.what());
+  }
+}
+
+}  // namespace gpumemtrace::doctor

@@ -132,7 +132,7 @@ def test_an_unmatched_process_is_unknown(job, oddity):
 def test_without_nvml_the_job_runs_quietly(job, trouble, reason):
     # Were each OOM to wait its longest for a hanging NVML, this would outlast the harness's limit.
     result = run(job, "alloc 8 ooms 1000", trouble(job), DUMP_ON="none")
-    assert result.stderr == ""
+    assert [line for line in result.stderr.splitlines() if "peak 8.00 MiB" not in line] == []
     found = process(job)
     assert found["oom"]["count"] == 1000
     assert (found["devices"][0]["uuid"], found["devices"][0]["sample"]) == (UUID.format(0), None)

@@ -2,9 +2,10 @@
 
 import json
 import signal
+import sys
 
 import pytest
-from harness import BUILD, MIB, program, script, wait_until
+from harness import BUILD, MIB, program, wait_until
 
 CONTEXT = 300 * MIB
 OTHERS = 100 * MIB
@@ -23,12 +24,12 @@ def run(job, actions, env=None, **options):
     return job.run(*command, env=MACHINE | (env or {}), capacity=CAPACITY, **options)
 
 
-def process(job, path=None):
-    return json.loads(job.command("info", path or job.out, "--json").stdout)["traces"][0]
+def process(job):
+    return json.loads(job.command("info", job.out, "--json").stdout)["traces"][0]
 
 
-def sample(job, path=None):
-    devices = process(job, path)["devices"]
+def sample(job):
+    devices = process(job)["devices"]
     return devices[0]["sample"] if devices else None
 
 
@@ -88,12 +89,17 @@ def test_an_oom_comes_after_a_fresh_sample(job):
     assert process(job)["oom"]["event"] == process(job)["events"] - 1
 
 
-def test_a_pytorch_oom_dump_holds_a_fresh_sample(job):
-    job.run(
-        *script("workloads"), "caught_oom", env=MACHINE, capacity=1024 * MIB + CONTEXT + OTHERS, CONVERT="off"
-    )
-    found = sample(job, job.out / "iteration_0_oom")
-    assert (found["traced"], found["remainder"]) == (800 * MIB, CONTEXT)
+def test_a_pytorch_oom_comes_after_a_fresh_sample(job):
+    code = """
+import os, torch
+kept = [torch.empty(size << 20, dtype=torch.uint8, device="cuda") for size in (100, 200, 400)]
+try:
+    torch.empty(1 << 40, device="cuda")
+finally:
+    os._exit(0)
+"""
+    job.run(sys.executable, "-c", code, env=MACHINE, capacity=CAPACITY, DUMP_ON="none")
+    assert sample(job) == exact_sample(700 * MIB)
 
 
 def test_a_sample_that_raced_with_an_allocation_is_dropped(job):

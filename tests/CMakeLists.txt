@@ -5,6 +5,7 @@ find_path(CUDA_LIBRARY_DIR libcudart.so.13 REQUIRED HINTS ${CUDA_INCLUDE_DIR}/..
 
 add_subdirectory(simulator)
 add_subdirectory(gpu)
+add_subdirectory(cuda)
 foreach(part unit programs unit/converter)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
   add_subdirectory(${part})

@@ -39,12 +39,12 @@ struct Settings {
   bool analysis = false;
   Cycles cycles{};
   bool cupti = false;
-  bool nvml = false;
   Log log{};
   std::optional<int64_t> rank;
   std::string run;
   std::string converter;
   bool check_stacks = false;
+  bool nvml = false;
 };
 
 struct Variable {

@@ -101,12 +101,12 @@ void print_records(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t used) {
 // Prints each kind of allocation for which CUPTI gives a MEMORY2 record.
 int report_activity(CUstream stream) {
   cupti = dlopen("libcupti.so.13", RTLD_LAZY);
-  const int error = cupti ? CUPTI(cuptiActivityEnable)(CUPTI_ACTIVITY_KIND_MEMORY2) : -1;
+  int error = cupti ? CUPTI(cuptiActivityRegisterCallbacks)(give_buffer, print_records) : -1;
+  if (error == 0) error = CUPTI(cuptiActivityEnable)(CUPTI_ACTIVITY_KIND_MEMORY2);
   if (error != 0) {
     std::fprintf(stderr, "CUPTI does not start: %d\n", error);
     return kCannotTell;
   }
-  REQUIRE(CUPTI(cuptiActivityRegisterCallbacks)(give_buffer, print_records));
   allocate_each_kind(stream);
   REQUIRE(CUPTI(cuptiActivityFlushAll)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));
   return 0;

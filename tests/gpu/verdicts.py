@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import ctypes
 import json
+import math
 import os
 import signal
 import subprocess
@@ -50,7 +51,7 @@ def judge(number: str, bench: Bench, deadline: float) -> Verdict:
     left = deadline - time.monotonic()
     if left <= 0:
         return FAILED, "no time was left for it"
-    harness.TIMEOUT = left if point is oracle else min(left, SECONDS_PER_PROCESS)
+    harness.TIMEOUT = math.ceil(left if point is oracle else min(left, SECONDS_PER_PROCESS))
     try:
         return point(bench)
     except CannotCheck as reason:

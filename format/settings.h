@@ -44,6 +44,7 @@ struct Settings {
   std::string run;
   std::string converter;
   bool check_stacks = false;
+  bool nvml = false;
 };
 
 struct Variable {

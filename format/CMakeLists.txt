@@ -1,5 +1,5 @@
 add_library(format STATIC
-  batch.cpp checkpoint.cpp definitions.cpp file.cpp ledger.cpp live_state.cpp replay.cpp
+  batch.cpp checkpoint.cpp definitions.cpp file.cpp history.cpp ledger.cpp live_state.cpp replay.cpp
   segment_decoder.cpp segment_encoder.cpp segment_store.cpp settings.cpp site.cpp staging.cpp
   trace.cpp values.cpp)
 target_include_directories(format PUBLIC ${PROJECT_SOURCE_DIR})

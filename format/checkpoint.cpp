@@ -9,6 +9,8 @@ constexpr size_t kPartBytes = 1 << 20;
 
 // Which table of the state an entry record belongs to. The numbers are part of the format.
 enum class Table : uint8_t { blocks, segments, cuda_allocations, last_oom, dumps };
+// Likewise for the records of a history.
+enum class Clock : uint8_t { steps, time };
 
 class CheckpointWriter {
  public:
@@ -54,6 +56,26 @@ class CheckpointWriter {
     write(Record::span, out.bytes());
   }
 
+  void write(Clock clock, const History& history) {
+    ByteWriter out;
+    for (const History::Sample& sample : history.samples) {
+      out.number(static_cast<uint8_t>(clock)).number(sample.index).number(sample.time_us);
+      write(Record::history_sample, out.signed_number(sample.step).number(sample.steps_begun).take());
+    }
+    for (const History::Series& series : history.series) {
+      out.number(static_cast<uint8_t>(clock)).number(definitions_.define(series.site));
+      out.signed_number(series.device).number(static_cast<uint8_t>(series.kind));
+      out.number(static_cast<uint8_t>(series.memory)).number(series.amounts.size());
+      // As differences, nearly all of which are zero.
+      Amount previous;
+      for (const Amount& amount : series.amounts) {
+        out.number(zigzag(amount.bytes - previous.bytes)).number(zigzag(amount.blocks - previous.blocks));
+        previous = amount;
+      }
+      write(Record::history_series, out.take());
+    }
+  }
+
   std::vector<std::string> finish() {
     parts_.push_back(part_.take());
     return std::move(parts_);
@@ -71,7 +93,7 @@ Checkpoint make_checkpoint(const LiveState& state) {
   CheckpointWriter writer;
   ByteWriter counters;
   counters.number(state.events).number(state.lost_events).number(state.time_us);
-  counters.signed_number(state.step).number(state.oom_count);
+  counters.signed_number(state.step).number(state.oom_count).number(state.steps_begun);
   writer.write(Record::counters, counters.bytes());
   for (const auto& [name, value] : state.facts) writer.write(Record::fact, fact_record(name, value));
   for (const DeviceUsage& usage : state.devices) writer.write(usage);
@@ -89,6 +111,8 @@ Checkpoint make_checkpoint(const LiveState& state) {
   for (const Entry& dump : state.dumps) writer.write(Table::dumps, dump);
   for (const Span& span : state.finished_spans) writer.write(span);
   for (const Span& span : state.open_spans) writer.write(span);
+  writer.write(Clock::steps, state.over_steps);
+  writer.write(Clock::time, state.over_time);
   return {writer.finish(), state.events};
 }
 
@@ -111,6 +135,28 @@ Entry CheckpointReader::read_entry(ByteReader& in) const {
   return entry;
 }
 
+void CheckpointReader::read_history(Record type, ByteReader& in) {
+  const uint64_t clock = in.number();
+  if (clock > static_cast<uint8_t>(Clock::time)) return;
+  History& history = static_cast<Clock>(clock) == Clock::steps ? state_.over_steps : state_.over_time;
+  if (type == Record::history_sample) {
+    if (!history.series.empty() || history.samples.size() == History::kMaxSamples) {
+      throw FormatError("a history has a sample too many");
+    }
+    history.samples.push_back({in.number(), in.number(), in.signed_number(), in.number()});
+    return;
+  }
+  History::Series series{definitions_.site(in.number()), static_cast<int16_t>(in.signed_number()),
+                         static_cast<Kind>(in.number()), static_cast<Memory>(in.number())};
+  if (in.number() != history.samples.size()) throw FormatError("a series does not fit its history");
+  for (Amount amount; series.amounts.size() < history.samples.size();) {
+    amount.bytes += unzigzag(in.number());
+    amount.blocks += unzigzag(in.number());
+    series.amounts.push_back(amount);
+  }
+  history.series.push_back(std::move(series));
+}
+
 void CheckpointReader::read(Record type, ByteReader in) {
   if (type == Record::counters) {
     state_.events = in.number();
@@ -118,6 +164,9 @@ void CheckpointReader::read(Record type, ByteReader in) {
     state_.time_us = in.number();
     state_.step = in.signed_number();
     state_.oom_count = in.number();
+    state_.steps_begun = in.number();
+  } else if (type == Record::history_sample || type == Record::history_series) {
+    read_history(type, in);
   } else if (type == Record::fact) {
     const std::string name(in.text());
     state_.facts[name] = in.text();

@@ -20,6 +20,7 @@ class CheckpointReader {
 
  private:
   void read(Record type, ByteReader in);
+  void read_history(Record type, ByteReader& in);
   Entry read_entry(ByteReader& in) const;
 
   DefinitionReader definitions_;

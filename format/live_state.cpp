@@ -9,6 +9,10 @@ namespace {
 // PyTorch's small pool takes memory in pieces of this size, and its large pool in larger ones.
 constexpr uint64_t kSmallSegmentBytes = 2 << 20;
 
+constexpr uint64_t kSampleIntervalUs = 250'000;
+// After so long in one step, the job is doing something else, such as serving.
+constexpr uint64_t kStepsStoppedUs = 600'000'000;
+
 bool continues(const Entry& lower, const Entry& upper) {
   const Event &a = lower.event, &b = upper.event;
   return lower.end_address() == b.address && a.kind == Kind::segment_map && b.kind == Kind::segment_map &&
@@ -42,6 +46,8 @@ void LiveState::apply(const Event& event, const SiteRef& site) {
     devices.resize(event.device + 1);
   }
   const auto entry = [&] { return Entry{event, site, events, step}; };
+  // Not on frees, so that the history ends before the tear-down that releases everything.
+  if (event.kind == Kind::alloc || event.kind == Kind::cuda_alloc) sample_by_clock();
   switch (event.kind) {
     case Kind::alloc:
       allocate_block(entry());
@@ -80,6 +86,7 @@ void LiveState::apply(const Event& event, const SiteRef& site) {
       close_span(event, events);
       step = static_cast<int64_t>(event.size);
       open_span(entry());
+      sample_step();
       break;
     case Kind::step_confirmed:
       for (Span& span : open_spans) span.begin.event.flags &= ~flag::kProvisional;
@@ -116,6 +123,20 @@ std::optional<std::string_view> LiveState::fact(std::string_view name) const {
 const Span* LiveState::open_step() const {
   const auto span = std::find_if(open_spans.begin(), open_spans.end(), std::mem_fn(&Span::is_step));
   return span == open_spans.end() ? nullptr : &*span;
+}
+
+void LiveState::sample_by_clock() {
+  const auto is_recent = [&](const History& history, uint64_t age_us) {
+    return !history.samples.empty() && time_us < history.samples.back().time_us + age_us;
+  };
+  if (over_steps.samples.size() >= History::kEnoughSamples && is_recent(over_steps, kStepsStoppedUs)) return;
+  if (!is_recent(over_time, kSampleIntervalUs)) over_time.sample(*this);
+}
+
+void LiveState::sample_step() {
+  ++steps_begun;
+  over_steps.sample(*this);
+  if (over_steps.samples.size() >= History::kEnoughSamples) over_time = {};
 }
 
 void LiveState::add(const Event& cause, Measure measure, uint64_t bytes) {

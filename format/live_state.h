@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "format/event.h"
+#include "format/history.h"
 #include "format/site.h"
 
 namespace gpumemtrace {
@@ -91,6 +92,7 @@ struct LiveState {
   uint64_t time_us = 0;      // of the latest event
   int64_t step = kSetUp;
   uint64_t oom_count = 0;
+  uint64_t steps_begun = 0;
 
   // Each entry is the event that made the thing, by address.
   HashMap<uint64_t, Entry> blocks;     // PyTorch's; flag::kPendingFree between the two halves of a free
@@ -103,8 +105,13 @@ struct LiveState {
   std::optional<Entry> last_oom;
   std::deque<Entry> dumps;  // the latest dump markers
   std::map<std::string, std::string, std::less<>> facts;
+  History over_steps;  // sampled as a step begins
+  History over_time;   // sampled by the clock, while steps are too few or have stopped coming
 
  private:
+  void sample_by_clock();
+  void sample_step();
+
   void add(const Event& cause, Measure measure, uint64_t bytes);
   void subtract(const Event& cause, Measure measure, uint64_t bytes);
 

@@ -23,6 +23,8 @@ enum class Record : uint8_t {
   device = 17,
   entry = 18,
   span = 19,
+  history_sample = 20,
+  history_series = 21,
 };
 
 using RecordSink = std::function<void(Record, std::string_view payload)>;

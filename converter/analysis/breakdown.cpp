@@ -1,0 +1,77 @@
+#include "converter/analysis/breakdown.h"
+
+#include <algorithm>
+
+namespace gpumemtrace {
+namespace {
+
+// An expandable segment gives back whole pages of these sizes.
+constexpr uint64_t kSmallPageBytes = 2 << 20;
+constexpr uint64_t kLargePageBytes = 20 << 20;
+
+uint64_t excess(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
+
+void add_free_block(Cache& cache, const Event& segment, uint64_t begin, uint64_t end) {
+  if (end <= begin) return;
+  cache.bytes += end - begin;
+  cache.largest = std::max(cache.largest, end - begin);
+  if (end - begin == segment.size) {
+    cache.releasable += segment.size;
+  } else if (segment.kind == Kind::segment_map) {
+    const uint64_t page = segment.has(flag::kSmallPool) ? kSmallPageBytes : kLargePageBytes;
+    cache.releasable += page * excess((end - segment.address) / page, (begin - segment.address + page - 1) / page);
+  }
+}
+
+}  // namespace
+
+Breakdown::Breakdown(const Moment& moment) {
+  std::map<uint64_t, const Holding*> blocks;
+  for (const Holding& holding : moment.holdings) {
+    if (!holding.is_tensor()) {
+      libraries[holding.site->owner] += holding.bytes();
+      continue;
+    }
+    (holding.is_pending() ? pending_frees : live_tensors) += holding.bytes();
+    blocks.emplace(holding.birth.event.address, &holding);
+  }
+
+  for (const Event& segment : moment.segments) {
+    const PoolId pool(segment.pool_first, segment.pool_second);
+    Cache& cache = pool == PoolId() ? cache_by_stream[segment.stream] : cache_by_pool[pool];
+    const uint64_t end = segment.address + segment.size;
+    uint64_t next = segment.address;
+    for (auto block = blocks.lower_bound(next); block != blocks.end() && block->first < end; ++block) {
+      add_free_block(cache, segment, next, block->first);
+      next = block->first + block->second->bytes();
+      if (pool != PoolId() && !block->second->is_pending()) live_in_pools += block->second->bytes();
+    }
+    add_free_block(cache, segment, next, end);
+  }
+
+  const DeviceSample& sample = moment.usage.sample;
+  if (sample.capacity != 0) {
+    capacity = sample.capacity;
+    if (sample.process) other_processes = excess(sample.used, *sample.process);
+    // Without this process's own figure, the remainder includes the others.
+    remainder = excess(sample.process.value_or(sample.used), sample.traced);
+    free = excess(sample.capacity, used());
+  }
+  // PyTorch asked the driver as it failed. For a failed CUDA call, zero may mean that nobody did.
+  if (moment.oom && (moment.oom->event.kind == Kind::oom || moment.oom->event.address != 0)) {
+    free = moment.oom->event.address;
+  }
+}
+
+uint64_t Breakdown::library_bytes() const {
+  uint64_t total = 0;
+  for (const auto& [name, bytes] : libraries) total += bytes;
+  return total;
+}
+
+uint64_t Breakdown::used() const {
+  return live_tensors + pending_frees + total_of(cache_by_stream).bytes + total_of(cache_by_pool).bytes +
+         library_bytes() + remainder.value_or(0) + other_processes.value_or(0);
+}
+
+}  // namespace gpumemtrace

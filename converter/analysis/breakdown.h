@@ -1,0 +1,47 @@
+// Who has each byte of a device. The parts do not overlap.
+#pragma once
+
+#include "converter/analysis/moment.h"
+
+namespace gpumemtrace {
+
+// The free blocks in some of PyTorch's segments.
+struct Cache {
+  uint64_t bytes = 0;
+  uint64_t largest = 0;
+  uint64_t releasable = 0;  // what torch.cuda.empty_cache() would give back
+};
+
+using PoolId = std::pair<uint64_t, uint64_t>;
+
+struct Breakdown {
+  explicit Breakdown(const Moment& moment);
+
+  // These four add up to PyTorch's reserved bytes.
+  uint64_t live_tensors = 0;
+  uint64_t pending_frees = 0;
+  std::map<uint64_t, Cache> cache_by_stream;  // of the default pool; only its own stream can reuse a block
+  std::map<PoolId, Cache> cache_by_pool;      // of CUDA graphs' and other private pools
+
+  uint64_t live_in_pools = 0;  // the part of live_tensors that lies in private pools
+  std::map<std::string, uint64_t> libraries;
+  // From the driver's last sample, when there is one.
+  std::optional<uint64_t> remainder, other_processes, capacity;
+  std::optional<uint64_t> free;
+
+  uint64_t library_bytes() const;
+  // All of the above that is in use.
+  uint64_t used() const;
+};
+
+template <typename Caches>
+Cache total_of(const Caches& caches) {
+  Cache total;
+  for (const auto& [key, cache] : caches) {
+    total = {total.bytes + cache.bytes, std::max(total.largest, cache.largest),
+             total.releasable + cache.releasable};
+  }
+  return total;
+}
+
+}  // namespace gpumemtrace

@@ -1,0 +1,55 @@
+// What a stack says to a person: whose line it is, and which part of a training program it belongs to.
+#pragma once
+
+#include <deque>
+
+#include "converter/symbols/symbolizer.h"
+
+namespace gpumemtrace {
+
+// docs/analysis.md gives the rules.
+enum class Role : uint8_t {
+  forward,
+  backward,
+  optimizer,
+  recomputation,  // a forward pass inside the backward pass
+  module_set_up,
+  constructor,  // any __init__ outside torch.nn
+  workspace,
+  communication,
+  other,
+};
+
+struct CallSite {
+  SiteRef site;
+  ResolvedStack frames;   // innermost first
+  ResolvedStack forward;  // of the call that made the running autograd node
+  Role role = Role::other;
+  std::string owner;  // the library that it would have taken memory from CUDA for
+  // The user's own line: "train.py:12 (main)", or "AddmmBackward0 of model.py:30 (forward)".
+  std::string line;
+  // Equal for sites that a person would call the same stack, in other ranks and runs too. It leaves out
+  // native frames where there are Python ones, since they change as the interpreter specialises its code.
+  Digest identity;
+};
+
+// Not for several threads. What it returns lives as long as it does.
+class CallSites {
+ public:
+  explicit CallSites(Symbolizer& symbolizer) : symbolizer_(symbolizer) {}
+
+  const CallSite& of(const SiteRef& site);
+
+ private:
+  Symbolizer& symbolizer_;
+  std::deque<CallSite> sites_;
+  HashMap<Digest, const CallSite*> by_digest_;
+};
+
+// "train.py:12 (main)"
+std::string frame_name(const ResolvedFrame& frame);
+// Outermost first: the Python frames, or else the native ones. Under backward() come the autograd node and
+// the forward line that made it.
+std::vector<std::string> call_path(const CallSite& site);
+
+}  // namespace gpumemtrace

@@ -1,0 +1,204 @@
+#include "converter/analysis/diagnosis.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace gpumemtrace {
+namespace {
+
+// Any full device has a little waste that would have fitted the last request. It takes more to be the cause.
+constexpr double kSignificantShare = 0.1;
+constexpr double kSignificantRemainderShare = 0.25;  // every process needs a context
+// What PyTorch may ask CUDA for beyond a request, in a segment or in the pages of an expandable one.
+constexpr uint64_t kSegmentSlackBytes = 20 << 20;
+// Without steps, a shorter rise may be one forward pass or the loading of a model.
+constexpr uint64_t kShortestLeakUs = 60'000'000;
+constexpr size_t kMaxLeaks = 3;
+
+bool larger(const Finding& a, const Finding& b) { return a.bytes > b.bytes; }
+
+std::vector<Finding> leak_findings(const Growth& growth) {
+  std::vector<Finding> findings;
+  if (!growth.by_step && growth.span_us() < kShortestLeakUs) return findings;
+  for (const Leak& leak : growth.leaks) {
+    if (findings.size() == kMaxLeaks) break;
+    findings.push_back(
+        {"leak", leak.device == kNoDevice ? 0 : leak.grown,
+         fmt::format("A leak: {} from {} grow by {}, to {} so far.", leak.kind, leak.site->line,
+                     growth.rate_name(leak), format_size(leak.amounts.back().bytes)),
+         leak.kind == "tensors"
+             ? "Find what keeps them, such as a list of losses, and store .item() or .detach().cpu() instead."
+             : "Release each one when it is done with. `gpumemtrace leaks` shows the stack."});
+  }
+  return findings;
+}
+
+class OomDoctor {
+ public:
+  OomDoctor(const Moment& moment, const Breakdown& parts, const Entry& oom)
+      : moment_(moment), parts_(parts), request_(oom.event), uses_torch_(parts.live_tensors != 0 || !moment.segments.empty()) {}
+
+  std::vector<Finding> diagnose(std::vector<Finding> leaks) {
+    request_.kind == Kind::oom ? suspect_parts_of_cache() : suspect_whole_cache();
+    suspect_others();
+    std::stable_sort(suspects_.begin(), suspects_.end(), larger);
+    uint64_t obtainable = parts_.free.value_or(0);
+    for (const Finding& suspect : suspects_) obtainable += suspect.bytes;
+
+    // Live memory is the cause when nothing else would have made room, and else still a way out.
+    const Finding live = live_memory();
+    const bool is_cause = suspects_.empty() || (obtainable < request_.size && larger(live, suspects_.front()));
+    if (is_cause || is_significant(live.bytes)) suspects_.insert(is_cause ? suspects_.begin() : suspects_.end(), live);
+
+    std::stable_sort(leaks.begin(), leaks.end(), larger);
+    auto place = suspects_.begin();
+    for (const Finding& leak : leaks) {
+      place = suspects_.insert(is_significant(leak.bytes) ? place : suspects_.end(), leak) + 1;
+    }
+    if (const auto finding = hopeless()) suspects_.insert(suspects_.begin(), *finding);
+    return suspects_;
+  }
+
+ private:
+  bool is_significant(uint64_t bytes, double share = kSignificantShare) const {
+    return bytes != 0 && static_cast<double>(bytes) >= share * static_cast<double>(parts_.used());
+  }
+  void suspect(Finding finding, double share = kSignificantShare) {
+    if (is_significant(finding.bytes, share)) suspects_.push_back(std::move(finding));
+  }
+
+  // When the device's contents are beside the point.
+  std::optional<Finding> hopeless() const {
+    const uint64_t whole = parts_.capacity.value_or(parts_.used() + parts_.free.value_or(UINT64_MAX / 2));
+    if (request_.size > whole) {
+      return Finding{"oversized_request", request_.size,
+                     fmt::format("The request, {}, is larger than the whole device.", format_size(request_.size)),
+                     "Check its shape, as for an unintended broadcast, or work on it in chunks."};
+    }
+    if (request_.kind == Kind::oom && parts_.free >= request_.size + kSegmentSlackBytes) {
+      return Finding{"memory_limit", request_.address,
+                     fmt::format("The device had {} free, so a limit refused the request.", format_size(request_.address)),
+                     "Raise the fraction given to torch.cuda.set_per_process_memory_fraction()."};
+    }
+    return std::nullopt;
+  }
+
+  void suspect_parts_of_cache() {
+    const PoolId pool(request_.pool_first, request_.pool_second);
+    auto streams = parts_.cache_by_stream;
+    auto pools = parts_.cache_by_pool;
+    const Cache own = pool == PoolId() ? std::exchange(streams[request_.stream], {}) : std::exchange(pools[pool], {});
+    const bool expandable = std::any_of(moment_.segments.begin(), moment_.segments.end(),
+                                        [](const Event& segment) { return segment.kind == Kind::segment_map; });
+    suspect({"fragmentation", own.bytes,
+             fmt::format("Fragmentation: {} is free in PyTorch's cache, but its largest block is {}, against a request of {}.",
+                         format_size(own.bytes), format_size(own.largest), format_size(request_.size)),
+             expandable ? "Make long-lived tensors before short-lived ones, and keep sizes the same from step to step."
+                        : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."});
+
+    const uint64_t stranded = total_of(streams).bytes;
+    const auto worst = std::max_element(streams.begin(), streams.end(),
+                                        [](auto& a, auto& b) { return a.second.bytes < b.second.bytes; });
+    if (stranded != 0) {
+      suspect({"stream_cache", stranded,
+               fmt::format("{} is cached for other streams, most for stream {:#x}; the request, on stream {:#x}, cannot use it.",
+                           format_size(stranded), worst->first, request_.stream),
+               pool != PoolId() ? "Call torch.cuda.empty_cache() before the capture."
+                                : "Allocate on one stream and hand tensors to the others, or set "
+                                  "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."});
+    }
+    suspect_pools(total_of(pools).bytes);
+  }
+
+  void suspect_whole_cache() {
+    const Cache cache = total_of(parts_.cache_by_stream);
+    suspect({"torch_cache", cache.bytes,
+             fmt::format("A call outside PyTorch failed while PyTorch's cache held {} unused, of which {} can be released.",
+                         format_size(cache.bytes), format_size(cache.releasable)),
+             cache.releasable + parts_.free.value_or(0) >= request_.size
+                 ? "Call torch.cuda.empty_cache() before it, or let that library allocate first."
+                 : "Let that library allocate first, or cap PyTorch with set_per_process_memory_fraction()."});
+    suspect_pools(total_of(parts_.cache_by_pool).bytes);
+  }
+
+  void suspect_pools(uint64_t idle) {
+    suspect({"graph_pool", idle,
+             fmt::format("{} lies unused in the private pools of CUDA graphs, which nothing else can use.", format_size(idle)),
+             "Share one pool between graphs with torch.cuda.graph(g, pool=...), or delete graphs that are done with."});
+  }
+
+  void suspect_others() {
+    suspect({"pending_frees", parts_.pending_frees,
+             fmt::format("{} has been freed but waits for another stream, after record_stream().",
+                         format_size(parts_.pending_frees)),
+             "Replace record_stream() by wait_stream() before the free. In a graph capture, such blocks wait until it ends."});
+    const auto& libraries = parts_.libraries;
+    if (uses_torch_ && !libraries.empty()) {
+      const auto worst = std::max_element(libraries.begin(), libraries.end(),
+                                          [](auto& a, auto& b) { return a.second < b.second; });
+      suspect({"libraries", parts_.library_bytes(),
+               fmt::format("{} was taken from CUDA outside PyTorch's allocator, {} of it by {}.",
+                           format_size(parts_.library_bytes()), format_size(worst->second), worst->first),
+               "Shrink that library's buffers, or make it use PyTorch's allocator."});
+    }
+    const uint64_t others = parts_.other_processes.value_or(0), remainder = parts_.remainder.value_or(0);
+    suspect({"other_processes", others, fmt::format("Other processes hold {} of this device.", format_size(others)),
+             "Find them with nvidia-smi. Ranks that never call torch.cuda.set_device() all use device 0."});
+    suspect({"remainder", remainder,
+             fmt::format("{} is in use that no traced call accounts for{}.", format_size(remainder),
+                         parts_.other_processes ? "" : ", in this process or in others"),
+             "Look at nvidia-smi, and keep CUDA_MODULE_LOADING=LAZY so that unused kernels are not loaded."},
+            kSignificantRemainderShare);
+  }
+
+  Finding live_memory() const {
+    const std::vector<Group> lines = group_by_line(moment_.holdings);
+    const std::string top = lines.empty() ? "" : fmt::format(" The top line is {}.", lines.front().site->line);
+    if (!uses_torch_) {
+      return {"live_allocations", parts_.library_bytes(),
+              fmt::format("Live CUDA allocations hold {}.{}", format_size(parts_.library_bytes()), top),
+              "Free or shrink the largest of them."};
+    }
+    const BytesByCategory bytes = sum_by_category(moment_.holdings);
+    const Category largest = largest_category(bytes);
+    return {"live_tensors", parts_.live_tensors,
+            fmt::format("Live tensors hold {}; the largest category is {}, {}.{}", format_size(parts_.live_tensors),
+                        category_name(largest), format_size(bytes[static_cast<size_t>(largest)]), top),
+            advice_for(largest)};
+  }
+
+  const Moment& moment_;
+  const Breakdown& parts_;
+  const Event& request_;
+  bool uses_torch_;
+  std::vector<Finding> suspects_;
+};
+
+}  // namespace
+
+std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth) {
+  std::vector<Finding> leaks = leak_findings(growth);
+  return moment.oom ? OomDoctor(moment, parts, *moment.oom).diagnose(std::move(leaks)) : leaks;
+}
+
+const char* advice_for(Category category) {
+  constexpr const char* kAdvice[] = {
+      "Shard the model (FSDP, tensor parallelism), or store it in a smaller type.",
+      "Shard the optimizer's state (ZeRO, FSDP), offload it, or use an 8-bit optimizer.",
+      "Use a smaller micro-batch or activation checkpointing, and torch.no_grad() where nothing is trained.",
+      "Shard the gradients (ZeRO-2, FSDP), and use zero_grad(set_to_none=True).",
+      "Work in chunks at the top lines, or use fused operators and optimizers.",
+      "Use fewer streams and threads, since each has workspaces of its own, or cap their size.",
+      "Use smaller buckets or fewer process groups; with DDP, set gradient_as_bucket_view=True.",
+      "Free or shrink what the top lines allocate.",
+  };
+  static_assert(std::size(kAdvice) == kCategoryNames.size());
+  return kAdvice[static_cast<size_t>(category)];
+}
+
+Category largest_category(const BytesByCategory& bytes) {
+  return static_cast<Category>(std::max_element(bytes.begin(), bytes.end()) - bytes.begin());
+}
+
+}  // namespace gpumemtrace

@@ -1,0 +1,23 @@
+// The likely causes, and what to try. docs/analysis.md gives the rules.
+#pragma once
+
+#include "converter/analysis/breakdown.h"
+#include "converter/analysis/leaks.h"
+
+namespace gpumemtrace {
+
+struct Finding {
+  std::string cause;  // a fixed word, for scripts
+  uint64_t bytes = 0;
+  std::string evidence;
+  std::string advice;
+};
+
+// Likeliest first. An OOM always has one; a peak has none unless something leaks.
+std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth);
+
+// How to need less of it.
+const char* advice_for(Category category);
+Category largest_category(const BytesByCategory& bytes);
+
+}  // namespace gpumemtrace

@@ -1,0 +1,35 @@
+// Stacks whose live memory keeps growing, from the history that outlasts the ring.
+#pragma once
+
+#include "converter/analysis/call_sites.h"
+#include "format/live_state.h"
+
+namespace gpumemtrace {
+
+struct Leak {
+  const CallSite* site = nullptr;
+  int device = 0;    // kNoDevice: pinned host memory
+  std::string kind;  // "tensors", "virtual-memory handles" and so on
+  double bytes_per_unit = 0;
+  double blocks_per_unit = 0;
+  uint64_t grown = 0;            // since it began to grow
+  std::vector<Amount> amounts;  // at each of Growth::samples
+};
+
+struct Growth {
+  Growth(const LiveState& state, CallSites& sites);
+
+  bool is_judged() const { return samples.size() >= History::kEnoughSamples; }
+  const char* unit() const { return by_step ? "step" : "hour"; }
+  // "100 steps" or "12.0 s".
+  std::string span_name() const;
+  // "4.00 MiB per step"
+  std::string rate_name(const Leak& leak) const;
+  uint64_t span_us() const { return samples.empty() ? 0 : samples.back().time_us - samples.front().time_us; }
+
+  bool by_step = false;
+  std::vector<History::Sample> samples;
+  std::vector<Leak> leaks;  // fastest first
+};
+
+}  // namespace gpumemtrace

@@ -1,0 +1,65 @@
+// What fills one rank's device and why, and how the ranks compare.
+#pragma once
+
+#include <memory>
+
+#include "converter/analysis/diagnosis.h"
+#include "converter/analysis/difference.h"
+#include "converter/analysis/timeline.h"
+
+namespace gpumemtrace {
+
+// It keeps sums and no blocks, so that a thousand of them fit in memory.
+struct RankReport {
+  // Of the OOM, if that was asked for, was fatal or is what the dump is for; else of the peak in the window.
+  RankReport(const OpenTrace& trace, const WindowRequest& request, Symbolizer& symbolizer);
+
+  Source source;
+  std::unique_ptr<CallSites> sites;
+  Window window;
+  Moment moment;  // without its holdings and segments
+  const CallSite* failed_call = nullptr;
+  Breakdown parts;
+  BytesByCategory categories{};
+  std::vector<Group> lines, stacks;
+  std::vector<Finding> findings;
+  std::vector<std::string> notes;
+
+  uint64_t peak() const { return moment.bytes(moment.measure); }
+  std::string name() const;  // "rank 3"
+};
+
+struct Report {
+  // There must be at least one.
+  explicit Report(std::vector<RankReport> by_rank);
+
+  std::vector<RankReport> ranks;
+  std::optional<Outlier> outlier;
+  std::vector<Change> outlier_changes;  // from the median rank
+  // The rank to tell of in full: the first to run out of memory, else the highest.
+  size_t focus = 0;
+  std::vector<Finding> findings;  // of all ranks, likeliest first
+};
+
+// "peak of 1.50 GiB allocated on device 0 in step 3", or "out of memory on device 0 ...".
+std::string headline(const RankReport& rank);
+
+// One line of the split of a device.
+struct Part {
+  std::string key;  // for --json
+  std::string name;
+  std::optional<uint64_t> bytes;  // nothing: unknown
+  std::string detail;
+};
+std::vector<Part> list_parts(const RankReport& rank);
+
+std::string report_text(const Report& report);
+// A few lines, for the stderr of a job that has just run out of memory.
+std::string oom_summary(const RankReport& rank);
+std::string report_json(const Report& report, const std::vector<std::string>& losses);
+std::string report_html(const Report& report, const Timeline& timeline);
+
+// With control characters spelled out, so that a name from a trace cannot drive the terminal.
+std::string printable(std::string_view text);
+
+}  // namespace gpumemtrace

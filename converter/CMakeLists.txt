@@ -5,16 +5,38 @@ find_package(yaml-cpp REQUIRED)
 find_package(Threads REQUIRED)
 find_library(LIBDW dw REQUIRED)
 
+# The page of `report --html` is compiled in, so that the command is one file.
+file(READ analysis/report_page.html report_page)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS analysis/report_page.html)
+configure_file(analysis/report_page.h.in report_page.h @ONLY)
+set_source_files_properties(analysis/report_json.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+
 add_library(converter STATIC
+  analysis/breakdown.cpp
+  analysis/call_sites.cpp
+  analysis/categories.cpp
+  analysis/csv.cpp
+  analysis/diagnosis.cpp
+  analysis/difference.cpp
+  analysis/leaks.cpp
+  analysis/moment.cpp
+  analysis/report.cpp
+  analysis/report_json.cpp
+  analysis/report_text.cpp
+  analysis/timeline.cpp
+  commands/analyze.cpp
   commands/convert.cpp
+  commands/diff.cpp
   commands/dump.cpp
   commands/dump_finisher.cpp
   commands/each_trace.cpp
   commands/finish.cpp
   commands/info.cpp
   commands/job.cpp
+  commands/leaks.cpp
   commands/nemo_config.cpp
   commands/pickles.cpp
+  commands/report.cpp
   commands/run.cpp
   commands/trace_options.cpp
   export/annotations.cpp

@@ -12,7 +12,8 @@ constexpr const char* kFooter =
     "`gpumemtrace COMMAND --help` gives a command's options and an example.";
 
 std::vector<Command> commands() {
-  return {run_command(), convert_command(), dump_command(), info_command(), finish_command()};
+  return {run_command(),    convert_command(), dump_command(), info_command(),  analyze_command(),
+          report_command(), leaks_command(),   diff_command(), finish_command()};
 }
 
 void declare(CLI::App& app, const Command& command, Arguments& arguments) {

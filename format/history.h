@@ -16,8 +16,8 @@ struct Amount {
 };
 
 struct History {
-  static constexpr size_t kMaxSamples = 48;   // beyond this, they are thinned with age
-  static constexpr size_t kMaxSeries = 1024;  // beyond this, the stacks that hold least are forgotten
+  static constexpr size_t kMaxSamples = 48;    // beyond this, they are thinned with age
+  static constexpr size_t kMaxSeries = 1024;   // beyond this, the stacks that hold least are forgotten
   static constexpr size_t kEnoughSamples = 8;  // to tell growth from warm-up
 
   struct Sample {

@@ -22,6 +22,8 @@ constexpr const char* kQueueFolder = "queue";
 constexpr const char* kRemoveSuffix = ".remove";
 constexpr const char* kDumpRequestName = "dump-request";
 constexpr std::string_view kSavedDumpInfix = ".dump-";
+// Of the folder with a rank's CSVs, beside its pickle: rank0_analysis.
+constexpr const char* kAnalysisSuffix = "_analysis";
 // In a saved dump, once its pickle is complete: that file's name.
 constexpr const char* kConvertedName = "converted";
 // In a saved OOM dump: a few lines that the recorder copies to stderr.
@@ -47,6 +49,8 @@ struct DumpMarker {
             .stream = static_cast<uint64_t>(reason),
             .kind = Kind::dump};
   }
+
+  bool is_of_oom() const { return reason == DumpReason::oom || reason == DumpReason::fatal_oom; }
 
   std::string folder;  // relative to the output folder
   DumpReason reason;

@@ -19,7 +19,8 @@ void add_free_block(Cache& cache, const Event& segment, uint64_t begin, uint64_t
     cache.releasable += segment.size;
   } else if (segment.kind == Kind::segment_map) {
     const uint64_t page = segment.has(flag::kSmallPool) ? kSmallPageBytes : kLargePageBytes;
-    cache.releasable += page * excess((end - segment.address) / page, (begin - segment.address + page - 1) / page);
+    cache.releasable +=
+        page * excess((end - segment.address) / page, (begin - segment.address + page - 1) / page);
   }
 }
 

@@ -23,8 +23,9 @@ std::string_view base_name(std::string_view path) { return path.substr(path.rfin
 int remoteness(const ResolvedFrame& frame) {
   if (!frame.python) {
     const std::string_view binary = base_name(frame.module);
-    if (contains_any(binary, {"libcuda.", "libcudart", "libc10", "libtorch", "libffi", "libc.so", "libstdc++"}) ||
-        frame.name.starts_with("cuda") || frame.file.starts_with("/usr/include/")) {
+    if (contains_any(binary,
+                     {"libcuda.", "libcudart", "libc10", "libtorch", "libffi", "libc.so", "libstdc++"}) ||
+        binary.empty() || frame.name.starts_with("cuda") || frame.file.starts_with("/usr/include/")) {
       return 5;
     }
     return frame.line != 0 ? 3 : 4;
@@ -68,13 +69,15 @@ std::optional<Role> python_role(const ResolvedFrame& frame) {
     return Role::communication;
   }
   if (is_any(name, {"forward", "_call_impl", "training_step"})) return Role::forward;
-  if (contains_any(file, {"/torch/autograd/"}) && is_any(name, {"_engine_run_backward", "backward", "grad"})) {
+  if (contains_any(file, {"/torch/autograd/"}) &&
+      is_any(name, {"_engine_run_backward", "backward", "grad"})) {
     return Role::backward;
   }
   // An optimizer runs the closure, but what that allocates is not the optimizer's.
   if (contains_any(name, {"closure"})) return Role::other;
   if (contains_any(file, {"/optim/", "/optimizers/", "/optimizer/"})) return Role::optimizer;
-  if (contains_any(file, {"/torch/nn/"}) && is_any(name, {"__init__", "_apply", "__deepcopy__", "materialize"})) {
+  if (contains_any(file, {"/torch/nn/"}) &&
+      is_any(name, {"__init__", "_apply", "__deepcopy__", "materialize"})) {
     return Role::module_set_up;
   }
   return std::nullopt;

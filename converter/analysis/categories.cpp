@@ -9,7 +9,8 @@ bool is_pass(Role role) { return role == Role::forward || role == Role::backward
 
 // Without its caching allocator, PyTorch takes each tensor from CUDA.
 bool holds_tensor(const Event& birth, const CallSite& site) {
-  return birth.kind == Kind::alloc || (is_foreign(birth) && birth.device != kNoDevice && site.owner == "PyTorch");
+  return birth.kind == Kind::alloc ||
+         (is_foreign(birth) && birth.device != kNoDevice && site.owner == "PyTorch");
 }
 
 }  // namespace

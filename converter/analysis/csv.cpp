@@ -118,7 +118,8 @@ std::vector<fs::path> write_csvs(const Moment& moment, uint64_t start_us, const 
     alive.row({to_string(birth.address), to_string(static_cast<int64_t>(birth.time_us - start_us)),
                gibibytes(birth.size), row.cells.first_python, row.cells.trace, to_string(birth.size),
                to_string(holding.bytes()), birth_step(holding), category_name(holding.category),
-               row.cells.own_line, holding.is_tensor() ? "PyTorch's allocator" : plain_text(holding.site->owner),
+               row.cells.own_line,
+               holding.is_tensor() ? "PyTorch's allocator" : plain_text(holding.site->owner),
                holding.is_pending() ? "pending free" : "live"});
   }
 

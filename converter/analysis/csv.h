@@ -7,7 +7,8 @@
 
 namespace gpumemtrace {
 
-// alive_memory_SUFFIX.csv and group_by_alloc_frames_SUFFIX.csv. Times count from `start_us`. Returns the paths.
+// alive_memory_SUFFIX.csv and group_by_alloc_frames_SUFFIX.csv. Times count from `start_us`. Returns the
+// paths.
 std::vector<std::filesystem::path> write_csvs(const Moment& moment, uint64_t start_us,
                                               const std::filesystem::path& folder, std::string_view suffix);
 

@@ -37,7 +37,10 @@ std::vector<Finding> leak_findings(const Growth& growth) {
 class OomDoctor {
  public:
   OomDoctor(const Moment& moment, const Breakdown& parts, const Entry& oom)
-      : moment_(moment), parts_(parts), request_(oom.event), uses_torch_(parts.live_tensors != 0 || !moment.segments.empty()) {}
+      : moment_(moment),
+        parts_(parts),
+        request_(oom.event),
+        uses_torch_(parts.live_tensors != 0 || !moment.segments.empty()) {}
 
   std::vector<Finding> diagnose(std::vector<Finding> leaks) {
     request_.kind == Kind::oom ? suspect_parts_of_cache() : suspect_whole_cache();
@@ -48,8 +51,10 @@ class OomDoctor {
 
     // Live memory is the cause when nothing else would have made room, and else still a way out.
     const Finding live = live_memory();
-    const bool is_cause = suspects_.empty() || (obtainable < request_.size && larger(live, suspects_.front()));
-    if (is_cause || is_significant(live.bytes)) suspects_.insert(is_cause ? suspects_.begin() : suspects_.end(), live);
+    const bool is_cause =
+        suspects_.empty() || (obtainable < request_.size && larger(live, suspects_.front()));
+    if (is_cause || is_significant(live.bytes))
+      suspects_.insert(is_cause ? suspects_.begin() : suspects_.end(), live);
 
     std::stable_sort(leaks.begin(), leaks.end(), larger);
     auto place = suspects_.begin();
@@ -72,13 +77,15 @@ class OomDoctor {
   std::optional<Finding> hopeless() const {
     const uint64_t whole = parts_.capacity.value_or(parts_.used() + parts_.free.value_or(UINT64_MAX / 2));
     if (request_.size > whole) {
-      return Finding{"oversized_request", request_.size,
-                     fmt::format("The request, {}, is larger than the whole device.", format_size(request_.size)),
-                     "Check its shape, as for an unintended broadcast, or work on it in chunks."};
+      return Finding{
+          "oversized_request", request_.size,
+          fmt::format("The request, {}, is larger than the whole device.", format_size(request_.size)),
+          "Check its shape, as for an unintended broadcast, or work on it in chunks."};
     }
     if (request_.kind == Kind::oom && parts_.free >= request_.size + kSegmentSlackBytes) {
       return Finding{"memory_limit", request_.address,
-                     fmt::format("The device had {} free, so a limit refused the request.", format_size(request_.address)),
+                     fmt::format("The device had {} free, so a limit refused the request.",
+                                 format_size(request_.address)),
                      "Raise the fraction given to torch.cuda.set_per_process_memory_fraction()."};
     }
     return std::nullopt;
@@ -88,21 +95,27 @@ class OomDoctor {
     const PoolId pool(request_.pool_first, request_.pool_second);
     auto streams = parts_.cache_by_stream;
     auto pools = parts_.cache_by_pool;
-    const Cache own = pool == PoolId() ? std::exchange(streams[request_.stream], {}) : std::exchange(pools[pool], {});
-    const bool expandable = std::any_of(moment_.segments.begin(), moment_.segments.end(),
-                                        [](const Event& segment) { return segment.kind == Kind::segment_map; });
-    suspect({"fragmentation", own.bytes,
-             fmt::format("Fragmentation: {} is free in PyTorch's cache, but its largest block is {}, against a request of {}.",
-                         format_size(own.bytes), format_size(own.largest), format_size(request_.size)),
-             expandable ? "Make long-lived tensors before short-lived ones, and keep sizes the same from step to step."
-                        : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."});
+    const Cache own =
+        pool == PoolId() ? std::exchange(streams[request_.stream], {}) : std::exchange(pools[pool], {});
+    const bool expandable =
+        std::any_of(moment_.segments.begin(), moment_.segments.end(),
+                    [](const Event& segment) { return segment.kind == Kind::segment_map; });
+    suspect(
+        {"fragmentation", own.bytes,
+         fmt::format("Fragmentation: {} is free in PyTorch's cache, but its largest block is {}, against a "
+                     "request of {}.",
+                     format_size(own.bytes), format_size(own.largest), format_size(request_.size)),
+         expandable
+             ? "Make long-lived tensors before short-lived ones, and keep sizes the same from step to step."
+             : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."});
 
     const uint64_t stranded = total_of(streams).bytes;
     const auto worst = std::max_element(streams.begin(), streams.end(),
                                         [](auto& a, auto& b) { return a.second.bytes < b.second.bytes; });
     if (stranded != 0) {
       suspect({"stream_cache", stranded,
-               fmt::format("{} is cached for other streams, most for stream {:#x}; the request, on stream {:#x}, cannot use it.",
+               fmt::format("{} is cached for other streams, most for stream {:#x}; the request, on stream "
+                           "{:#x}, cannot use it.",
                            format_size(stranded), worst->first, request_.stream),
                pool != PoolId() ? "Call torch.cuda.empty_cache() before the capture."
                                 : "Allocate on one stream and hand tensors to the others, or set "
@@ -113,26 +126,31 @@ class OomDoctor {
 
   void suspect_whole_cache() {
     const Cache cache = total_of(parts_.cache_by_stream);
-    suspect({"torch_cache", cache.bytes,
-             fmt::format("A call outside PyTorch failed while PyTorch's cache held {} unused, of which {} can be released.",
-                         format_size(cache.bytes), format_size(cache.releasable)),
-             cache.releasable + parts_.free.value_or(0) >= request_.size
-                 ? "Call torch.cuda.empty_cache() before it, or let that library allocate first."
-                 : "Let that library allocate first, or cap PyTorch with set_per_process_memory_fraction()."});
+    suspect(
+        {"torch_cache", cache.bytes,
+         fmt::format("A call outside PyTorch failed while PyTorch's cache held {} unused, of which {} can be "
+                     "released.",
+                     format_size(cache.bytes), format_size(cache.releasable)),
+         cache.releasable + parts_.free.value_or(0) >= request_.size
+             ? "Call torch.cuda.empty_cache() before it, or let that library allocate first."
+             : "Let that library allocate first, or cap PyTorch with set_per_process_memory_fraction()."});
     suspect_pools(total_of(parts_.cache_by_pool).bytes);
   }
 
   void suspect_pools(uint64_t idle) {
     suspect({"graph_pool", idle,
-             fmt::format("{} lies unused in the private pools of CUDA graphs, which nothing else can use.", format_size(idle)),
-             "Share one pool between graphs with torch.cuda.graph(g, pool=...), or delete graphs that are done with."});
+             fmt::format("{} lies unused in the private pools of CUDA graphs, which nothing else can use.",
+                         format_size(idle)),
+             "Share one pool between graphs with torch.cuda.graph(g, pool=...), or delete graphs that are "
+             "done with."});
   }
 
   void suspect_others() {
     suspect({"pending_frees", parts_.pending_frees,
              fmt::format("{} has been freed but waits for another stream, after record_stream().",
                          format_size(parts_.pending_frees)),
-             "Replace record_stream() by wait_stream() before the free. In a graph capture, such blocks wait until it ends."});
+             "Replace record_stream() by wait_stream() before the free. In a graph capture, such blocks wait "
+             "until it ends."});
     const auto& libraries = parts_.libraries;
     if (uses_torch_ && !libraries.empty()) {
       const auto worst = std::max_element(libraries.begin(), libraries.end(),
@@ -143,7 +161,8 @@ class OomDoctor {
                "Shrink that library's buffers, or make it use PyTorch's allocator."});
     }
     const uint64_t others = parts_.other_processes.value_or(0), remainder = parts_.remainder.value_or(0);
-    suspect({"other_processes", others, fmt::format("Other processes hold {} of this device.", format_size(others)),
+    suspect({"other_processes", others,
+             fmt::format("Other processes hold {} of this device.", format_size(others)),
              "Find them with nvidia-smi. Ranks that never call torch.cuda.set_device() all use device 0."});
     suspect({"remainder", remainder,
              fmt::format("{} is in use that no traced call accounts for{}.", format_size(remainder),
@@ -154,7 +173,8 @@ class OomDoctor {
 
   Finding live_memory() const {
     const std::vector<Group> lines = group_by_line(moment_.holdings);
-    const std::string top = lines.empty() ? "" : fmt::format(" The top line is {}.", lines.front().site->line);
+    const std::string top =
+        lines.empty() ? "" : fmt::format(" The top line is {}.", lines.front().site->line);
     if (!uses_torch_) {
       return {"live_allocations", parts_.library_bytes(),
               fmt::format("Live CUDA allocations hold {}.{}", format_size(parts_.library_bytes()), top),
@@ -163,8 +183,9 @@ class OomDoctor {
     const BytesByCategory bytes = sum_by_category(moment_.holdings);
     const Category largest = largest_category(bytes);
     return {"live_tensors", parts_.live_tensors,
-            fmt::format("Live tensors hold {}; the largest category is {}, {}.{}", format_size(parts_.live_tensors),
-                        category_name(largest), format_size(bytes[static_cast<size_t>(largest)]), top),
+            fmt::format("Live tensors hold {}; the largest category is {}, {}.{}",
+                        format_size(parts_.live_tensors), category_name(largest),
+                        format_size(bytes[static_cast<size_t>(largest)]), top),
             advice_for(largest)};
   }
 

@@ -17,7 +17,8 @@ std::vector<Change> changes(const std::vector<Group>& before, const std::vector<
   std::map<Digest, Change> by_stack;
   const auto add = [&](const std::vector<Group>& groups, Amount Change::*side) {
     for (const Group& group : groups) {
-      Change& change = by_stack.try_emplace(group.site->identity, Change{group.site, group.category}).first->second;
+      Change& change =
+          by_stack.try_emplace(group.site->identity, Change{group.site, group.category}).first->second;
       (change.*side).bytes += group.amount.bytes;
       (change.*side).blocks += group.amount.blocks;
     }

@@ -39,10 +39,11 @@ bool keeps_growing(const Amounts& amounts, size_t first, const Floors& floors) {
   }
   const Amount& last_floor = amounts[floors.back()];
   const auto stretch = amounts.begin() + first;
-  const bool still_rising = fewer_bytes(last_floor, *std::max_element(amounts.begin() + floors.back(),
-                                                                      amounts.end(), fewer_bytes));
+  const bool still_rising =
+      fewer_bytes(last_floor, *std::max_element(amounts.begin() + floors.back(), amounts.end(), fewer_bytes));
   // A list that is emptied every epoch has been as high before.
-  const bool new_height = first == 0 || fewer_bytes(*std::max_element(amounts.begin(), stretch, fewer_bytes), last_floor);
+  const bool new_height =
+      first == 0 || fewer_bytes(*std::max_element(amounts.begin(), stretch, fewer_bytes), last_floor);
   // Blocks of varying size can have rising floors by chance. A buffer that really grows never shrinks.
   return still_rising && new_height && (more_blocks || std::is_sorted(stretch, amounts.end(), fewer_bytes));
 }
@@ -62,7 +63,10 @@ std::vector<Leak> merged_series(const History& history, CallSites& sites) {
     const auto [place, is_new] =
         places.try_emplace({site.identity, series.device, kind_name(series)}, merged.size());
     if (is_new) {
-      merged.push_back({.site = &site, .device = series.device, .kind = kind_name(series), .amounts = Amounts(history.samples.size())});
+      merged.push_back({.site = &site,
+                        .device = series.device,
+                        .kind = kind_name(series),
+                        .amounts = Amounts(history.samples.size())});
     }
     for (size_t i = 0; i < series.amounts.size(); ++i) {
       merged[place->second].amounts[i].bytes += series.amounts[i].bytes;
@@ -75,7 +79,8 @@ std::vector<Leak> merged_series(const History& history, CallSites& sites) {
 }  // namespace
 
 Growth::Growth(const LiveState& state, CallSites& sites)
-    : by_step(state.over_time.samples.size() < History::kEnoughSamples && state.over_steps.samples.size() > 1) {
+    : by_step(state.over_time.samples.size() < History::kEnoughSamples &&
+              state.over_steps.samples.size() > 1) {
   const History& history = by_step ? state.over_steps : state.over_time;
   samples = history.samples;
   const auto units_between = [&](size_t from, size_t to) {

@@ -12,7 +12,7 @@ struct Leak {
   std::string kind;  // "tensors", "virtual-memory handles" and so on
   double bytes_per_unit = 0;
   double blocks_per_unit = 0;
-  uint64_t grown = 0;            // since it began to grow
+  uint64_t grown = 0;           // since it began to grow
   std::vector<Amount> amounts;  // at each of Growth::samples
 };
 

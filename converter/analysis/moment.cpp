@@ -14,7 +14,8 @@ Moment take(const Trace& trace, const LiveState& state, int device, Measure meas
   moment.step_name = StepNames(trace.final_state()).name(state.step, state.events - 1);
   if (static_cast<size_t>(device) < state.devices.size()) moment.usage = state.devices[device];
 
-  const Categories categories(trace, {state.events - std::min(state.events, kRecentEvents), state.events}, sites);
+  const Categories categories(trace, {state.events - std::min(state.events, kRecentEvents), state.events},
+                              sites);
   const auto hold = [&](const Entry& birth) {
     if (birth.event.device != device) return;
     moment.holdings.push_back({birth, &sites.of(birth.site), categories.of(birth)});
@@ -85,8 +86,9 @@ Window analysis_window(const OpenTrace& trace, WindowRequest request) {
   const Measure measure = request.measure.value_or(default_measure(trace.final_state()));
   const auto of_all_time = highest_peak(trace.final_state(), measure);
   if (request.part == Part::all && of_all_time && of_all_time->events < window.events.begin) {
-    window.notes.push_back(fmt::format("the all-time peak, {} {}, has left the ring; using the highest still held",
-                                       format_size(of_all_time->bytes), measure_name(measure)));
+    window.notes.push_back(
+        fmt::format("the all-time peak, {} {}, has left the ring; using the highest still held",
+                    format_size(of_all_time->bytes), measure_name(measure)));
   }
   return window;
 }

@@ -51,7 +51,8 @@ RankReport::RankReport(const OpenTrace& trace, const WindowRequest& request, Sym
       notes(window.notes) {
   const LiveState& end = trace.final_state();
   // What an OOM's handler frees afterwards must not hide the leak that led to it.
-  findings = diagnose(moment, parts, moment.oom ? Growth(trace.state_at(moment.events), *sites) : Growth(end, *sites));
+  findings = diagnose(moment, parts,
+                      moment.oom ? Growth(trace.state_at(moment.events), *sites) : Growth(end, *sites));
   moment.holdings = std::vector<Holding>();
   moment.segments = std::vector<Event>();
 
@@ -61,7 +62,8 @@ RankReport::RankReport(const OpenTrace& trace, const WindowRequest& request, Sym
   for (size_t device = 0; device < end.devices.size(); ++device) {
     const uint64_t peak = end.devices[device].peak[moment.measure].bytes;
     if (static_cast<int>(device) == moment.device || peak == 0) continue;
-    notes.push_back(fmt::format("device {} peaked at {} {}", device, format_size(peak), measure_name(moment.measure)));
+    notes.push_back(
+        fmt::format("device {} peaked at {} {}", device, format_size(peak), measure_name(moment.measure)));
   }
   for (std::string& notice : notices(end)) notes.push_back(std::move(notice));
 }
@@ -77,7 +79,8 @@ Report::Report(std::vector<RankReport> by_rank) : ranks(std::move(by_rank)) {
   const auto urgency = [](const RankReport& rank) {
     return std::pair(rank.moment.oom ? UINT64_MAX - rank.moment.oom->event.time_us : 0, rank.peak());
   };
-  focus = std::max_element(ranks.begin(), ranks.end(), [&](auto& a, auto& b) { return urgency(a) < urgency(b); }) -
+  focus = std::max_element(ranks.begin(), ranks.end(),
+                           [&](auto& a, auto& b) { return urgency(a) < urgency(b); }) -
           ranks.begin();
   findings = ranks[focus].findings;
 
@@ -85,9 +88,11 @@ Report::Report(std::vector<RankReport> by_rank) : ranks(std::move(by_rank)) {
     const RankReport &highest = ranks[outlier->highest], &median = ranks[outlier->median];
     outlier_changes = changes(median.stacks, highest.stacks);
     const uint64_t excess = highest.peak() - median.peak();
-    Finding finding{"rank_outlier", excess,
-                    fmt::format("{} holds {} more than {}, the median.", highest.name(), format_size(excess), median.name()),
-                    "Free that memory, or spread its work over the ranks. `gpumemtrace diff` lists every stack."};
+    Finding finding{
+        "rank_outlier", excess,
+        fmt::format("{} holds {} more than {}, the median.", highest.name(), format_size(excess),
+                    median.name()),
+        "Free that memory, or spread its work over the ranks. `gpumemtrace diff` lists every stack."};
     const auto gain = std::find_if(outlier_changes.begin(), outlier_changes.end(),
                                    [](const Change& change) { return change.bytes() > 0; });
     if (gain != outlier_changes.end()) {
@@ -99,7 +104,9 @@ Report::Report(std::vector<RankReport> by_rank) : ranks(std::move(by_rank)) {
   for (const RankReport& rank : ranks) {
     if (rank.findings.empty()) continue;
     Finding first = rank.findings.front();
-    if (std::any_of(findings.begin(), findings.end(), [&](const Finding& f) { return f.cause == first.cause; })) continue;
+    if (std::any_of(findings.begin(), findings.end(),
+                    [&](const Finding& f) { return f.cause == first.cause; }))
+      continue;
     first.evidence = rank.name() + ": " + first.evidence;
     findings.push_back(std::move(first));
   }
@@ -109,18 +116,22 @@ std::string headline(const RankReport& rank) {
   const Moment& moment = rank.moment;
   const std::string place =
       fmt::format("on device {}{}", moment.device, moment.step_name.empty() ? "" : " in " + moment.step_name);
-  if (!moment.oom) return fmt::format("peak of {} {} {}", format_size(rank.peak()), measure_name(moment.measure), place);
-  return fmt::format("out of memory {}: {} asked for {}", place, rank.failed_call->line, format_size(moment.oom->event.size));
+  if (!moment.oom)
+    return fmt::format("peak of {} {} {}", format_size(rank.peak()), measure_name(moment.measure), place);
+  return fmt::format("out of memory {}: {} asked for {}", place, rank.failed_call->line,
+                     format_size(moment.oom->event.size));
 }
 
 std::vector<Part> list_parts(const RankReport& rank) {
   const Breakdown& parts = rank.parts;
   // The stream that matters is the failed request's, or else the default one.
-  const uint64_t stream = rank.moment.oom && rank.moment.oom->event.kind == Kind::oom ? rank.moment.oom->event.stream : 0;
+  const uint64_t stream =
+      rank.moment.oom && rank.moment.oom->event.kind == Kind::oom ? rank.moment.oom->event.stream : 0;
   auto streams = parts.cache_by_stream;
   const Cache own = std::exchange(streams[stream], {});
   std::vector<std::pair<uint64_t, std::string>> by_stream, by_pool, by_library;
-  for (const auto& [id, cache] : streams) by_stream.emplace_back(cache.bytes, fmt::format("stream {:#x}:", id));
+  for (const auto& [id, cache] : streams)
+    by_stream.emplace_back(cache.bytes, fmt::format("stream {:#x}:", id));
   for (const auto& [id, cache] : parts.cache_by_pool) {
     by_pool.emplace_back(cache.bytes, fmt::format("pool ({}, {}):", id.first, id.second));
   }
@@ -131,13 +142,16 @@ std::vector<Part> list_parts(const RankReport& rank) {
        parts.live_in_pools != 0 ? format_size(parts.live_in_pools) + " in graph pools" : ""},
       {"pending_frees", "frees pending on another stream", parts.pending_frees},
       {"cache", fmt::format("cache of stream {:#x}", stream), own.bytes,
-       own.bytes == 0 ? "" : fmt::format("largest free block {}; {} fragmented", format_size(own.largest),
-                                         format_size(own.bytes - own.releasable))},
+       own.bytes == 0 ? ""
+                      : fmt::format("largest free block {}; {} fragmented", format_size(own.largest),
+                                    format_size(own.bytes - own.releasable))},
       {"stream_cache", "cache of other streams", total_of(streams).bytes, largest_of(by_stream)},
       {"graph_pools", "unused in graph pools", total_of(parts.cache_by_pool).bytes, largest_of(by_pool)},
       {"libraries", "outside PyTorch's allocator", parts.library_bytes(), largest_of(by_library)},
       {"remainder", "remainder", parts.remainder,
-       !parts.remainder ? "" : parts.other_processes ? "context, kernels, the driver's rounding" : "with other processes"},
+       !parts.remainder        ? ""
+       : parts.other_processes ? "context, kernels, the driver's rounding"
+                               : "with other processes"},
       {"other_processes", "other processes", parts.other_processes},
       {"free", "free", parts.free},
   };

@@ -56,9 +56,12 @@ json describe_rank(const RankReport& rank) {
   for (const Part& part : list_parts(rank)) out["parts"][part.key] = or_null(part.bytes);
   out["libraries"] = rank.parts.libraries;
   out["streams"] = out["pools"] = json::array();
-  for (const auto& [id, cache] : rank.parts.cache_by_stream) out["streams"].emplace_back(describe_cache(cache))["stream"] = id;
-  for (const auto& [id, cache] : rank.parts.cache_by_pool) out["pools"].emplace_back(describe_cache(cache))["pool"] = id;
-  for (size_t i = 0; i < kCategoryNames.size(); ++i) out["categories"][kCategoryNames[i]] = rank.categories[i];
+  for (const auto& [id, cache] : rank.parts.cache_by_stream)
+    out["streams"].emplace_back(describe_cache(cache))["stream"] = id;
+  for (const auto& [id, cache] : rank.parts.cache_by_pool)
+    out["pools"].emplace_back(describe_cache(cache))["pool"] = id;
+  for (size_t i = 0; i < kCategoryNames.size(); ++i)
+    out["categories"][kCategoryNames[i]] = rank.categories[i];
   out["lines"] = describe_groups(rank.lines, kMaxGroups);
   out["findings"] = describe_findings(rank.findings);
   out["notes"] = rank.notes;
@@ -66,7 +69,8 @@ json describe_rank(const RankReport& rank) {
 }
 
 json describe_report(const Report& report) {
-  json out = {{"focus", report.focus}, {"findings", describe_findings(report.findings)}, {"outlier", nullptr}};
+  json out = {
+      {"focus", report.focus}, {"findings", describe_findings(report.findings)}, {"outlier", nullptr}};
   for (const RankReport& rank : report.ranks) out["traces"].push_back(describe_rank(rank));
   if (report.outlier) {
     out["outlier"] = {{"index", report.outlier->highest},
@@ -116,7 +120,8 @@ std::string report_html(const Report& report, const Timeline& timeline) {
   data["lines"] = describe_groups(focus.lines, kMaxGroups);
   data["stacks"] = describe_groups(focus.stacks, SIZE_MAX);
   data["category_names"] = kCategoryNames;
-  for (const Part& part : list_parts(focus)) data["parts"].push_back({part.name, or_null(part.bytes), part.detail});
+  for (const Part& part : list_parts(focus))
+    data["parts"].push_back({part.name, or_null(part.bytes), part.detail});
   data["points"] = json::array();
   for (const Timeline::Point& point : timeline.points) {
     data["points"].push_back({point.events, step_number(point.step), point.bytes, point.reserved});

@@ -27,7 +27,8 @@ class Text {
 };
 
 std::string share(uint64_t bytes, uint64_t whole) {
-  return whole == 0 ? "" : fmt::format("{:.0f}%", 100 * static_cast<double>(bytes) / static_cast<double>(whole));
+  return whole == 0 ? ""
+                    : fmt::format("{:.0f}%", 100 * static_cast<double>(bytes) / static_cast<double>(whole));
 }
 
 void write_top_lines(Text& out, const RankReport& rank, size_t count) {
@@ -45,17 +46,19 @@ void write_rank(Text& out, const RankReport& rank) {
   for (const Part& part : list_parts(rank)) {
     if (part.bytes == 0 && part.key != "free") continue;
     out.line("  {:>11} {:>5}  {}{}", part.bytes ? format_size(*part.bytes) : "unknown",
-             part.bytes ? share(*part.bytes, whole) : "", part.name, part.detail.empty() ? "" : " (" + part.detail + ")");
+             part.bytes ? share(*part.bytes, whole) : "", part.name,
+             part.detail.empty() ? "" : " (" + part.detail + ")");
   }
   if (rank.lines.empty()) return;
 
   out.line("");
   out.line("Live memory by category");
   BytesByCategory left = rank.categories;
-  for (Category next = largest_category(left); left[static_cast<size_t>(next)] != 0; next = largest_category(left)) {
+  for (Category next = largest_category(left); left[static_cast<size_t>(next)] != 0;
+       next = largest_category(left)) {
     const uint64_t bytes = std::exchange(left[static_cast<size_t>(next)], 0);
-    out.line("  {:>11} {:>5}  {}", format_size(bytes), share(bytes, parts.live_tensors + parts.library_bytes()),
-             category_name(next));
+    out.line("  {:>11} {:>5}  {}", format_size(bytes),
+             share(bytes, parts.live_tensors + parts.library_bytes()), category_name(next));
   }
   out.line("");
   out.line("Top lines");
@@ -76,18 +79,20 @@ void write_ranks(Text& out, const Report& report) {
   for (const RankReport* rank : rows) {
     const Moment& moment = rank->moment;
     const bool stands_out = report.outlier && rank == &report.ranks[report.outlier->highest];
-    out.line("  {:<10} {:>11} {:>11} {:>11}  {}{}{}", rank->name(), format_size(moment.bytes(Measure::allocated)),
-             format_size(moment.bytes(Measure::reserved)), format_size(moment.bytes(Measure::device)),
-             moment.oom ? "OOM" : "peak", moment.step_name.empty() ? "" : " in " + moment.step_name,
-             stands_out ? "  <- outlier" : "");
+    out.line("  {:<10} {:>11} {:>11} {:>11}  {}{}{}", rank->name(),
+             format_size(moment.bytes(Measure::allocated)), format_size(moment.bytes(Measure::reserved)),
+             format_size(moment.bytes(Measure::device)), moment.oom ? "OOM" : "peak",
+             moment.step_name.empty() ? "" : " in " + moment.step_name, stands_out ? "  <- outlier" : "");
   }
-  if (rows.size() < report.ranks.size()) out.line("  ... and {} lower; --json lists all", report.ranks.size() - rows.size());
+  if (rows.size() < report.ranks.size())
+    out.line("  ... and {} lower; --json lists all", report.ranks.size() - rows.size());
   if (report.outlier_changes.empty()) return;
 
   const Change& change = report.outlier_changes.front();
   out.line("The stack that differs most, by {}:", signed_size(change.bytes()));
   const std::vector<std::string> path = call_path(*change.site);
-  for (size_t i = path.size() - std::min(path.size(), kMaxCalls); i < path.size(); ++i) out.line("  {}", path[i]);
+  for (size_t i = path.size() - std::min(path.size(), kMaxCalls); i < path.size(); ++i)
+    out.line("  {}", path[i]);
 }
 
 void write_finding(Text& out, std::string_view label, const Finding& finding) {
@@ -111,9 +116,11 @@ std::string report_text(const Report& report) {
   Text out;
   out.line("{}: {}", rank.name(), headline(rank));
   for (const Finding& finding : report.findings) {
-    write_finding(out, &finding == &report.findings.front() && rank.moment.oom ? "Likely cause"
-                       : rank.moment.oom                                       ? "Also"
-                                                                               : "Found", finding);
+    write_finding(out,
+                  &finding == &report.findings.front() && rank.moment.oom ? "Likely cause"
+                  : rank.moment.oom                                       ? "Also"
+                                                                          : "Found",
+                  finding);
   }
   if (report.findings.empty()) out.line("No fault found.");
   if (report.findings.empty() && !rank.lines.empty()) {

@@ -51,9 +51,10 @@ void analyze(const OpenTrace& trace, const Analysis& analysis, Symbolizer& symbo
   data["blocks"] = peak.holdings.size();
   data["window"] = describe_window(analysis.window);
   result.data["analyses"].push_back(data);
-  result.text += fmt::format("{}: {} blocks at the peak of {} {} on device {} ({})\n", analysis.folder.string(),
-                             peak.holdings.size(), format_size(peak.bytes(peak.measure)),
-                             measure_name(peak.measure), peak.device, analysis.window.title);
+  result.text +=
+      fmt::format("{}: {} blocks at the peak of {} {} on device {} ({})\n", analysis.folder.string(),
+                  peak.holdings.size(), format_size(peak.bytes(peak.measure)), measure_name(peak.measure),
+                  peak.device, analysis.window.title);
 }
 
 Command analyze_command() {

@@ -53,10 +53,14 @@ struct Command {
   ExitStatus (*run)(const Arguments&) = nullptr;
 };
 
+Command analyze_command();
 Command convert_command();
+Command diff_command();
 Command dump_command();
 Command finish_command();
 Command info_command();
+Command leaks_command();
+Command report_command();
 Command run_command();
 
 }  // namespace gpumemtrace

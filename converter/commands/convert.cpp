@@ -18,37 +18,33 @@ namespace fs = std::filesystem;
 
 bool is_pickle(const std::optional<fs::path>& path) { return path && path->extension() == ".pickle"; }
 
-fs::path default_folder(const Source& source) {
-  if (source.dump_index) return source.folder.parent_path();
-  return source.output_folder().value_or(source.folder) / kFinalFolder;
-}
-
 bool dumped_at_exit(const LiveState& state) {
   return std::any_of(state.dumps.begin(), state.dumps.end(),
                      [](const Entry& dump) { return DumpMarker(dump).reason == DumpReason::exit; });
 }
 
 // Does what the end of the process left undone.
-void tidy_up(const OpenTrace& trace, Symbolizer& symbolizer, Result& result) {
+void tidy_up(const OpenTrace& trace, Extras extras, Symbolizer& symbolizer, Result& result) {
   if (trace.source().dump_index) return;
   try {
     bring_staging_home(trace.folder());
   } catch (const std::runtime_error& error) {
     result.notes.push_back(fmt::format("its staging file stays in /dev/shm: {}", error.what()));
   }
-  DumpFinisher(trace.folder(), symbolizer, result).finish_all(trace);
+  DumpFinisher(trace.folder(), extras, symbolizer, result).finish_all(trace);
 }
 
 void convert_trace(const OpenTrace& trace, const Conversion& conversion, Symbolizer& symbolizer,
                    Result& result) {
-  tidy_up(trace, symbolizer, result);
+  tidy_up(trace, conversion.extras, symbolizer, result);
   if (conversion.exit_dump_suffices && dumped_at_exit(trace.final_state())) return;
 
   const Source& source = trace.source();
   const fs::path path = is_pickle(conversion.output)
                             ? *conversion.output
-                            : conversion.output.value_or(default_folder(source)) / pickle_name(source);
-  write_pickle(trace, choose_window(trace, conversion.window), path, symbolizer, result);
+                            : conversion.output.value_or(source.default_folder()) / pickle_name(source);
+  write_pickle(trace, choose_window(trace, conversion.window), trace.marker(), path, conversion.extras,
+               symbolizer, result);
   const bool is_own_pickle = !conversion.output && conversion.window.part == WindowRequest::Part::automatic;
   if (source.dump_index && is_own_pickle) mark_converted(source.folder, path.filename());
 
@@ -59,7 +55,10 @@ void convert_trace(const OpenTrace& trace, const Conversion& conversion, Symboli
 }
 
 ExitStatus run(const Arguments& arguments) {
-  const Conversion conversion{read_window(arguments), arguments.value("--output"), read_printing(arguments)};
+  const Conversion conversion{read_window(arguments),
+                              arguments.value("--output"),
+                              read_printing(arguments),
+                              {.categories = arguments.has("--categories")}};
   const Selection selection = select_sources(*arguments.value("PATH"), read_filter(arguments));
   if (is_pickle(conversion.output) && selection.sources.size() > 1) {
     throw UsageError(fmt::format("{} can hold one trace, not {}; choose with --rank, or give -o a folder",
@@ -77,7 +76,9 @@ ExitStatus convert(const Selection& selection, const Conversion& conversion) {
   if (!selection.superseded.empty()) {
     const bool quiet = conversion.printing == Printing::troubles;
     for_each_trace({selection.superseded}, quiet ? Printing::troubles : Printing::log,
-                   [&](const OpenTrace& trace, Result& result) { tidy_up(trace, symbolizer, result); });
+                   [&](const OpenTrace& trace, Result& result) {
+                     tidy_up(trace, conversion.extras, symbolizer, result);
+                   });
   }
   return for_each_trace(selection, conversion.printing, [&](const OpenTrace& trace, Result& result) {
     convert_trace(trace, conversion, symbolizer, result);
@@ -89,7 +90,8 @@ Command convert_command() {
           .summary = "Write pickles for https://pytorch.org/memory_viz",
           .example = "gpumemtrace convert gpumemtrace-out --steps 2-5 --rank 0 -o steps.pickle",
           .options = window_options(
-              {{"--output", "OUT", "A folder, or a .pickle file for one rank (default: PATH/final)", "-o"}}),
+              {{"--output", "OUT", "A folder, or a .pickle file for one rank (default: PATH/final)", "-o"},
+               {"--categories", "", "Colour the viewer's plot by category, instead of by block"}}),
           .run = run};
 }
 

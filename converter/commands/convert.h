@@ -1,8 +1,7 @@
 // `gpumemtrace convert`, which `gpumemtrace run` also does when its job has ended.
 #pragma once
 
-#include "converter/commands/each_trace.h"
-#include "converter/traces/window.h"
+#include "converter/commands/pickles.h"
 
 namespace gpumemtrace {
 
@@ -10,6 +9,7 @@ struct Conversion {
   WindowRequest window;
   std::optional<std::filesystem::path> output;  // a folder, or a .pickle file
   Printing printing = Printing::text;
+  Extras extras;
   bool exit_dump_suffices = false;  // then a process that dumped as it exited gets no second final pickle
 };
 

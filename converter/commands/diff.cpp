@@ -16,8 +16,11 @@ constexpr size_t kMaxShown = 20;
 
 // Turns PATH:rank=1:step=5 into the options that other commands take. A path that exists is left whole.
 Arguments read_side(std::string text, const Arguments& common) {
-  const std::map<std::string, std::string> options = {
-      {"rank", "--rank"}, {"step", "--steps"}, {"steps", "--steps"}, {"run", "--run"}, {"restart", "--restart"}};
+  const std::map<std::string, std::string> options = {{"rank", "--rank"},
+                                                      {"step", "--steps"},
+                                                      {"steps", "--steps"},
+                                                      {"run", "--run"},
+                                                      {"restart", "--restart"}};
   Arguments side;
   std::error_code unreadable;
   while (!std::filesystem::exists(text, unreadable)) {
@@ -52,7 +55,8 @@ void print_text(const RankReport& a, const RankReport& b, const std::vector<Chan
     fmt::print("{}: {}, {}\n", side == &a ? "A" : "B", printable(side->name()), headline(*side));
     for (const std::string& note : side->window.notes) fmt::print("   {}\n", note);
   }
-  fmt::print("B - A: {}; stacks that differ: {}\n", signed_size(static_cast<int64_t>(b.peak() - a.peak())), list.size());
+  fmt::print("B - A: {}; stacks that differ: {}\n", signed_size(static_cast<int64_t>(b.peak() - a.peak())),
+             list.size());
   for (size_t i = 0; i < std::min(kMaxShown, list.size()); ++i) {
     const Change& change = list[i];
     const std::string innermost = call_path(*change.site).back();
@@ -99,7 +103,8 @@ Command diff_command() {
           .example = "gpumemtrace diff gpumemtrace-out:rank=0:step=2 :step=9",
           .options = {{"A", "", "PATH, with any of :rank=R :step=N :run=NAME :restart=N"},
                       {"B", "", "Likewise. Without a PATH, it is A with these changes"},
-                      {"--peak-of", "MEASURE", "allocated (the default with PyTorch), requested, reserved or device"},
+                      {"--peak-of", "MEASURE",
+                       "allocated (the default with PyTorch), requested, reserved or device"},
                       {"--json", "", "Print the results as JSON"}},
           .run = run};
 }

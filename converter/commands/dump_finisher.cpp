@@ -1,6 +1,7 @@
 #include "converter/commands/dump_finisher.h"
 
-#include "converter/commands/pickles.h"
+#include "converter/analysis/report.h"
+#include "converter/export/output_file.h"
 
 namespace gpumemtrace {
 
@@ -59,13 +60,28 @@ void DumpFinisher::convert_saved(const fs::path& saved) {
   source.has_twin = ring_source_->has_twin;
   const OpenTrace dump(source);
   if (!dump.marker()) throw std::runtime_error(saved.string() + ": the end of the dump is missing");
+  // First, because the job waits only a moment for it.
+  if (dump.marker()->is_of_oom()) summarise_oom(dump);
   convert(dump, *dump.marker(), saved);
   for (std::string& loss : dump.losses()) result_.losses.push_back(std::move(loss));
 }
 
+void DumpFinisher::summarise_oom(const OpenTrace& dump) {
+  const fs::path path = dump.source().folder / kSummaryName;
+  try {
+    if (fs::exists(path)) return;
+    OutputFile file(path);
+    file.write(oom_summary(RankReport(dump, {}, symbolizer_)));
+    file.publish();
+  } catch (const std::runtime_error& error) {
+    result_.errors.push_back(std::string("an OOM dump stays without its summary: ") + error.what());
+  }
+}
+
 void DumpFinisher::convert(const OpenTrace& trace, const DumpMarker& marker, const fs::path& saved) {
   const std::string name = pickle_name(trace.source());
-  write_pickle(trace, dump_window(trace, marker), saved.parent_path() / name, symbolizer_, result_);
+  write_pickle(trace, dump_window(trace, marker), marker, saved.parent_path() / name, extras_, symbolizer_,
+               result_);
   mark_converted(saved, name);
 }
 

@@ -3,16 +3,15 @@
 
 #include <set>
 
-#include "converter/commands/each_trace.h"
-#include "converter/symbols/symbolizer.h"
+#include "converter/commands/pickles.h"
 #include "converter/traces/saved_dumps.h"
 
 namespace gpumemtrace {
 
 class DumpFinisher {
  public:
-  DumpFinisher(std::filesystem::path ring, Symbolizer& symbolizer, Result& result)
-      : ring_(std::move(ring)), symbolizer_(symbolizer), result_(result) {}
+  DumpFinisher(std::filesystem::path ring, Extras extras, Symbolizer& symbolizer, Result& result)
+      : ring_(std::move(ring)), extras_(extras), symbolizer_(symbolizer), result_(result) {}
 
   // Unless told to wait, leaves the queue to a converter that is at work on it already.
   void empty_queue(bool wait);
@@ -23,10 +22,12 @@ class DumpFinisher {
   std::optional<QueuedDump> next_in_queue() const;
   void finish(const QueuedDump& dump);
   void convert_saved(const std::filesystem::path& saved);
+  void summarise_oom(const OpenTrace& dump);
   void convert(const OpenTrace& trace, const DumpMarker& marker, const std::filesystem::path& saved);
   void attempt(const std::function<void()>& work);
 
   std::filesystem::path ring_;
+  Extras extras_;
   Symbolizer& symbolizer_;
   Result& result_;
   std::optional<Source> ring_source_;

@@ -14,7 +14,7 @@ ExitStatus run(const Arguments& arguments) {
   Symbolizer symbolizer;
   nlohmann::json unused;
   Result result{unused};
-  DumpFinisher(ring, symbolizer, result).empty_queue(false);
+  DumpFinisher(ring, Extras::of_analysis(arguments.has("--analysis")), symbolizer, result).empty_queue(false);
   std::fputs(result.text.c_str(), stdout);
   say_remarks(result, "");
   return status_of(result);

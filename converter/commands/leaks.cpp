@@ -50,11 +50,13 @@ std::string text_of(const Growth& growth) {
                        growth.span_name(), History::kEnoughSamples);
   }
   if (growth.leaks.empty()) return fmt::format("nothing keeps growing over {}\n", growth.span_name());
-  std::string text = fmt::format("stacks that keep growing over {}: {}\n", growth.span_name(), growth.leaks.size());
+  std::string text =
+      fmt::format("stacks that keep growing over {}: {}\n", growth.span_name(), growth.leaks.size());
   for (size_t i = 0; i < std::min(kMaxShown, growth.leaks.size()); ++i) {
     const Leak& leak = growth.leaks[i];
-    text += fmt::format("  {}: {}\n    {}{}, now {} in {} blocks\n", growth.rate_name(leak), printable(leak.site->line),
-                        leak.kind, leak.device == kNoDevice ? "" : fmt::format(" on device {}", leak.device),
+    text += fmt::format("  {}: {}\n    {}{}, now {} in {} blocks\n", growth.rate_name(leak),
+                        printable(leak.site->line), leak.kind,
+                        leak.device == kNoDevice ? "" : fmt::format(" on device {}", leak.device),
                         format_size(leak.amounts.back().bytes), leak.amounts.back().blocks);
     const std::vector<std::string> path = call_path(*leak.site);
     for (size_t call = path.size() - std::min(path.size(), kMaxCalls); call < path.size(); ++call) {
@@ -69,30 +71,34 @@ ExitStatus run(const Arguments& arguments) {
   const Selection selection = select_sources(*arguments.value("PATH"), read_filter(arguments));
   Symbolizer symbolizer;
   std::atomic<bool> over_limit = false;
-  const ExitStatus status = for_each_trace(selection, read_printing(arguments), [&](const OpenTrace& trace, Result& result) {
-    CallSites sites(symbolizer);
-    const Growth growth(trace.final_state(), sites);
-    describe(growth, result.data);
-    result.text = fmt::format("rank {}: {}", trace.source().rank, text_of(growth));
-    if (!limit) return;
-    // A check that could not have failed must not pass.
-    if (!growth.is_judged()) throw std::runtime_error(trace.folder() + ": the run is too short for --fail-above");
-    if (total_rate(growth) <= static_cast<double>(*limit)) return;
-    over_limit = true;
-    result.notes.push_back(fmt::format("its growth is above the limit of {} per {}", format_size(*limit), growth.unit()));
-  });
+  const ExitStatus status =
+      for_each_trace(selection, read_printing(arguments), [&](const OpenTrace& trace, Result& result) {
+        CallSites sites(symbolizer);
+        const Growth growth(trace.final_state(), sites);
+        describe(growth, result.data);
+        result.text = fmt::format("rank {}: {}", trace.source().rank, text_of(growth));
+        if (!limit) return;
+        // A check that could not have failed must not pass.
+        if (!growth.is_judged())
+          throw std::runtime_error(trace.folder() + ": the run is too short for --fail-above");
+        if (total_rate(growth) <= static_cast<double>(*limit)) return;
+        over_limit = true;
+        result.notes.push_back(
+            fmt::format("its growth is above the limit of {} per {}", format_size(*limit), growth.unit()));
+      });
   return over_limit ? ExitStatus::over_limit : status;
 }
 
 }  // namespace
 
 Command leaks_command() {
-  return {.name = "leaks",
-          .summary = "List the stacks whose live memory keeps growing, over the whole run",
-          .example = "gpumemtrace leaks gpumemtrace-out --fail-above 1MiB",
-          .options = trace_options({{"--fail-above", "SIZE",
-                                     "Exit with 4 when a rank leaks more per step, or per hour without steps"}}),
-          .run = run};
+  return {
+      .name = "leaks",
+      .summary = "List the stacks whose live memory keeps growing, over the whole run",
+      .example = "gpumemtrace leaks gpumemtrace-out --fail-above 1MiB",
+      .options = trace_options({{"--fail-above", "SIZE",
+                                 "Exit with 4 when a rank leaks more per step, or per hour without steps"}}),
+      .run = run};
 }
 
 }  // namespace gpumemtrace

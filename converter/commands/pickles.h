@@ -7,10 +7,17 @@
 
 namespace gpumemtrace {
 
+struct Extras {
+  static Extras of_analysis(bool on) { return {on, on}; }
+
+  bool categories = false;  // on the pickle's events
+  bool tables = false;      // the CSVs, beside it
+};
+
 std::string pickle_name(const Source& source);
 
 // Writes it and tells of it in the result, whose data lists it under "pickles".
-void write_pickle(const OpenTrace& trace, const Window& window, const std::filesystem::path& path,
-                  Symbolizer& symbolizer, Result& result);
+void write_pickle(const OpenTrace& trace, const Window& window, const std::optional<DumpMarker>& marker,
+                  const std::filesystem::path& path, Extras extras, Symbolizer& symbolizer, Result& result);
 
 }  // namespace gpumemtrace

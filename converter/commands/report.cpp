@@ -17,7 +17,8 @@ void write_page(const Report& report, const std::string& path) {
   if (rank.moment.oom) range.begin = trace.range().begin;
   OutputFile file(path);
   file.write(report_html(report, Timeline(trace, range, rank.moment.device, *rank.sites)));
-  if (const auto earlier = file.publish()) say("the earlier " + path + " is now " + earlier->filename().string());
+  if (const auto earlier = file.publish())
+    say("the earlier " + path + " is now " + earlier->filename().string());
   say("wrote " + path);
 }
 
@@ -29,12 +30,13 @@ ExitStatus run(const Arguments& arguments) {
   std::mutex mutex;
   std::map<std::filesystem::path, RankReport> by_folder;
   std::vector<std::string> losses;
-  const ExitStatus status = for_each_trace(selection, Printing::troubles, [&](const OpenTrace& trace, Result&) {
-    RankReport rank(trace, request, symbolizer);
-    const std::lock_guard lock(mutex);
-    by_folder.emplace(trace.source().folder, std::move(rank));
-    for (std::string& loss : trace.losses()) losses.push_back(std::move(loss));
-  });
+  const ExitStatus status =
+      for_each_trace(selection, Printing::troubles, [&](const OpenTrace& trace, Result&) {
+        RankReport rank(trace, request, symbolizer);
+        const std::lock_guard lock(mutex);
+        by_folder.emplace(trace.source().folder, std::move(rank));
+        for (std::string& loss : trace.losses()) losses.push_back(std::move(loss));
+      });
 
   std::vector<RankReport> ranks;
   for (const Source& source : selection.sources) {
@@ -50,11 +52,12 @@ ExitStatus run(const Arguments& arguments) {
 }  // namespace
 
 Command report_command() {
-  return {.name = "report",
-          .summary = "Say what fills memory at the peak or the OOM, and why; compare the ranks",
-          .example = "gpumemtrace report gpumemtrace-out --html report.html",
-          .options = window_options({{"--html", "FILE", "Also write a page with plots, which needs no network"}}),
-          .run = run};
+  return {
+      .name = "report",
+      .summary = "Say what fills memory at the peak or the OOM, and why; compare the ranks",
+      .example = "gpumemtrace report gpumemtrace-out --html report.html",
+      .options = window_options({{"--html", "FILE", "Also write a page with plots, which needs no network"}}),
+      .run = run};
 }
 
 }  // namespace gpumemtrace

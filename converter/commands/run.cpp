@@ -83,7 +83,9 @@ void add_preload(const fs::path& command, Environment& environment) {
   prepend(environment["LD_PRELOAD"], has_space ? library.filename() : library);
 }
 
-void convert_launch(const fs::path& folder, const std::string& launch, bool quiet) {
+void convert_launch(const Settings& settings, const std::string& launch) {
+  const fs::path folder = settings.dir;
+  const bool quiet = settings.log == Settings::Log::quiet;
   std::vector<Source> own;
   if (fs::is_directory(folder / kTracesFolder) && !fs::is_empty(folder / kTracesFolder)) {
     own = find_sources(folder);
@@ -94,8 +96,9 @@ void convert_launch(const fs::path& folder, const std::string& launch, bool quie
     return;
   }
   std::erase_if(own, [&](const Source& source) { return !is_own(source) && source.error.empty(); });
-  convert(select_sources(std::move(own), folder, {}),
-          {.printing = quiet ? Printing::troubles : Printing::log, .exit_dump_suffices = true});
+  convert(select_sources(std::move(own), folder, {}), {.printing = quiet ? Printing::troubles : Printing::log,
+                                                       .extras = Extras::of_analysis(settings.analysis),
+                                                       .exit_dump_suffices = true});
 }
 
 ExitStatus run(const Arguments& arguments) {
@@ -125,7 +128,7 @@ ExitStatus run(const Arguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);
   try {
     const bool wants_pickle = traced && settings.cycles != Settings::Cycles::only;
-    if (wants_pickle) convert_launch(settings.dir, launch, settings.log == Settings::Log::quiet);
+    if (wants_pickle) convert_launch(settings, launch);
   } catch (const std::exception& error) {
     say(error.what());
   }

@@ -14,8 +14,9 @@ namespace {
 
 class SnapshotVisitor : public ReplayVisitor {
  public:
-  SnapshotVisitor(const Trace& trace, SnapshotWriter& out)
+  SnapshotVisitor(const Trace& trace, const Categorise& categorise, SnapshotWriter& out)
       : out_(out),
+        categorise_(categorise),
         steps_(trace.final_state()),
         heap_([&out](const Event& event, const SiteRef& site) { out.event(event, site); }),
         cuda_(heap_),
@@ -43,6 +44,7 @@ class SnapshotVisitor : public ReplayVisitor {
       const auto allocation = state.cuda_allocations.find({event.memory, event.address});
       if (allocation != state.cuda_allocations.end()) cuda_.free(allocation->second.event, event, site);
     }
+    if (categorise_) name_category({event, site, state.events, state.step});
     add(event, site);
   }
 
@@ -56,6 +58,11 @@ class SnapshotVisitor : public ReplayVisitor {
     if (event.kind == Kind::cuda_alloc) cuda_.allocate(event, site);
     if (event.kind == Kind::cuda_oom) cuda_.fail(event, site);
     if (is_torch(event.kind)) heap_.apply(event, site);
+  }
+
+  void name_category(const Entry& entry) {
+    const Kind kind = entry.event.kind;
+    if (kind == Kind::alloc || kind == Kind::cuda_alloc) out_.set_category(categorise_(entry));
   }
 
   void remove(const Event& birth, Kind kind, uint64_t time_us) {
@@ -83,6 +90,7 @@ class SnapshotVisitor : public ReplayVisitor {
       describe(born.step, born.index, regions.at(born.index, born.event.thread));
       Event event = born.event;
       event.flags |= kSynthetic;
+      if (categorise_) name_category(born);
       add(event, born.site);
     }
     describe(after, 0);
@@ -103,6 +111,7 @@ class SnapshotVisitor : public ReplayVisitor {
   }
 
   SnapshotWriter& out_;
+  const Categorise& categorise_;
   StepNames steps_;
   Heap heap_;
   CudaLayer cuda_;
@@ -113,9 +122,10 @@ class SnapshotVisitor : public ReplayVisitor {
 }  // namespace
 
 void write_snapshot(const OpenTrace& trace, const Window& window, Symbolizer& symbolizer,
-                    PickleWriter::Sink sink) {
+                    const Categorise& categorise, PickleWriter::Sink sink) {
   SnapshotWriter out(std::move(sink), symbolizer);
-  SnapshotVisitor visitor(trace, out);
+  SnapshotVisitor visitor(trace, categorise, out);
+  if (categorise) out.set_category("other");
   const Heap& heap = visitor.finish(trace.replay(window.events, visitor));
   nlohmann::json about = describe_process(trace);
   about["converter_version"] = GPUMEMTRACE_VERSION;

@@ -7,8 +7,11 @@
 
 namespace gpumemtrace {
 
+// Names the category of an alloc or a cuda_alloc. It may be empty.
+using Categorise = std::function<const char*(const Entry&)>;
+
 // Takes memory for the live blocks and the distinct stacks, however many events there are.
 void write_snapshot(const OpenTrace& trace, const Window& window, Symbolizer& symbolizer,
-                    PickleWriter::Sink sink);
+                    const Categorise& categorise, PickleWriter::Sink sink);
 
 }  // namespace gpumemtrace

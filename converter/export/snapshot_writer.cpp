@@ -15,7 +15,7 @@ namespace gpumemtrace {
   X(compile_context) X(user_metadata) X(thread) X(pool_id) X(synthetic) X(name) X(filename) X(line) \
   X(stage) X(START) X(END) X(device) X(address) X(total_size) X(allocated_size) X(active_size) \
   X(requested_size) X(segment_type) X(small) X(large) X(segment_pool_id) X(is_expandable) X(blocks) \
-  X(state) X(active_allocated) X(active_pending_free) X(inactive)
+  X(state) X(active_allocated) X(active_pending_free) X(inactive) X(category) X(unknown)
 // clang-format on
 
 enum class SnapshotWriter::Word : uint8_t {
@@ -126,6 +126,12 @@ void SnapshotWriter::event(const Event& event, const SiteRef& site) {
     metadata_memo_ = word(Word::user_metadata).text(metadata_).remember();
   }
   if (event.has(kSynthetic)) word(Word::synthetic).boolean(true);
+  const bool adds_segment = event.kind == Kind::segment_alloc || event.kind == Kind::segment_map;
+  if (!category_.empty() && (adds_segment || event.kind == Kind::alloc)) {
+    word(Word::category);
+    // The viewer throws unless some event is "unknown", and every block has a segment.
+    adds_segment ? word(Word::unknown) : shared_text(category_);
+  }
   stacks(site);
   out_.end_dict();
 }

@@ -17,6 +17,8 @@ class SnapshotWriter {
 
   // The user_metadata of the events that follow.
   void set_metadata(std::string text);
+  // Likewise their category. Until this is called, they have none.
+  void set_category(const char* name) { category_ = name; }
   // Takes what a Heap passes on.
   void event(const Event& event, const SiteRef& site);
   void annotation(Stage stage, std::string_view name, int device, uint64_t time_us);
@@ -42,7 +44,7 @@ class SnapshotWriter {
   std::vector<Memo> words_;
   std::vector<Memo> device_traces_;
   Memo no_frames_{}, default_pool_{}, annotations_{};
-  std::string metadata_;
+  std::string metadata_, category_;
   std::optional<Memo> metadata_memo_;
   std::unordered_map<std::string, Memo> texts_;
   std::unordered_map<const ResolvedFrame*, Memo> frames_;

@@ -39,6 +39,11 @@ ResolvedStack Symbolizer::resolve(const Site& site) {
       merged.push_back(frame);
     }
   }
+  // What is left is the stack of the backward() call, which ran this node on another thread.
+  if (!site.label.empty()) {
+    const std::lock_guard lock(mutex_);
+    merged.push_back(&*frames_.insert({.name = site.label, .file = "autograd node"}).first);
+  }
   while (next < python_frames) take_python_group();
   return merged;
 }

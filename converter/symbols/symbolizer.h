@@ -32,7 +32,7 @@ class Symbolizer {
   Symbolizer();
   ~Symbolizer();
 
-  // The native and Python stacks as one.
+  // The native and Python stacks as one, with a frame for the autograd node that is running.
   ResolvedStack resolve(const Site& site);
   ResolvedStack resolve(const Stack& stack);
 

@@ -26,6 +26,19 @@ std::string pickle_of(const fs::path& saved) {
   return File(saved / kConvertedName, O_RDONLY).read(0, kMaxTextBytes);
 }
 
+// A pickle and its CSVs are moved aside together, so they have the same number, or none.
+void remove_tables(const fs::path& folder, const fs::path& pickle) {
+  const std::string name = pickle.string();
+  const fs::path tables = folder / (name.substr(0, name.rfind("_memory_snapshot")) + kAnalysisSuffix);
+  std::error_code absent;
+  if (!fs::is_directory(fs::symlink_status(tables, absent))) return;
+  for (const fs::path& table : fs::directory_iterator(tables, absent)) {
+    if (table.extension() == ".csv" && table.stem().extension() == pickle.stem().extension())
+      fs::remove(table);
+  }
+  rmdir(tables.c_str());
+}
+
 }  // namespace
 
 std::vector<QueuedDump> read_queue(const fs::path& ring) {
@@ -98,7 +111,10 @@ void remove_dump(const fs::path& saved) {
   fs::path folder = saved.parent_path();
   if (is_converted(saved)) {
     const fs::path pickle = fs::path(pickle_of(saved)).filename();
-    if (pickle.extension() == ".pickle") fs::remove(folder / pickle);
+    if (pickle.extension() == ".pickle") {
+      fs::remove(folder / pickle);
+      remove_tables(folder, pickle);
+    }
   }
   fs::remove_all(saved);
   // The output folder is never empty, since it holds the ring.

@@ -30,7 +30,7 @@ bool is_converted(const std::filesystem::path& saved);
 void mark_converted(const std::filesystem::path& saved, const std::string& pickle_name);
 // A dump's pickle is deleted by the name in the dump, which must not come to mean a newer one.
 void follow_renamed_pickle(const std::filesystem::path& from, const std::filesystem::path& to);
-// With its pickle, and the folders that this leaves empty.
+// With its pickle, its CSVs and the folders that this leaves empty.
 void remove_dump(const std::filesystem::path& saved);
 
 }  // namespace gpumemtrace

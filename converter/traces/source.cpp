@@ -49,6 +49,10 @@ std::optional<fs::path> Source::output_folder() const {
   return traces.parent_path();
 }
 
+fs::path Source::default_folder() const {
+  return dump_index ? folder.parent_path() : output_folder().value_or(folder) / kFinalFolder;
+}
+
 std::string Source::file_prefix() const { return has_twin ? process : fmt::format("rank{}", rank); }
 
 bool Source::is_twin_of(const Source& other) const {

@@ -23,6 +23,8 @@ struct Source {
 
   // The output folder that a ring lies in, unless it was moved out.
   std::optional<std::filesystem::path> output_folder() const;
+  // Where what is made from it goes: beside a dump, or else in final/.
+  std::filesystem::path default_folder() const;
   // What the names of its files begin with: rank0, or rank0_HOST_PID among processes of equal rank.
   std::string file_prefix() const;
   // Whether the two need host and pid to be told apart.

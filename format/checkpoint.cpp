@@ -57,12 +57,13 @@ class CheckpointWriter {
   }
 
   void write(Clock clock, const History& history) {
-    ByteWriter out;
     for (const History::Sample& sample : history.samples) {
+      ByteWriter out;
       out.number(static_cast<uint8_t>(clock)).number(sample.index).number(sample.time_us);
-      write(Record::history_sample, out.signed_number(sample.step).number(sample.steps_begun).take());
+      write(Record::history_sample, out.signed_number(sample.step).number(sample.steps_begun).bytes());
     }
     for (const History::Series& series : history.series) {
+      ByteWriter out;
       out.number(static_cast<uint8_t>(clock)).number(definitions_.define(series.site));
       out.signed_number(series.device).number(static_cast<uint8_t>(series.kind));
       out.number(static_cast<uint8_t>(series.memory)).number(series.amounts.size());
@@ -72,7 +73,7 @@ class CheckpointWriter {
         out.number(zigzag(amount.bytes - previous.bytes)).number(zigzag(amount.blocks - previous.blocks));
         previous = amount;
       }
-      write(Record::history_series, out.take());
+      write(Record::history_series, out.bytes());
     }
   }
 

@@ -45,7 +45,9 @@ void History::sample(const LiveState& state) {
     if (!block.event.has(flag::kPendingFree)) count(block, block.event.rounded);
   }
   for (const auto& [key, allocation] : state.cuda_allocations) {
-    if (!allocation.event.has(flag::kBacksTorch | flag::kUncharged)) count(allocation, allocation.event.size);
+    // These two are caches, whose site is merely that of their latest change.
+    const bool is_cache = key.first == Memory::pool_idle || key.first == Memory::graphs;
+    if (!is_cache && !allocation.event.has(flag::kBacksTorch)) count(allocation, allocation.event.size);
   }
 
   if (series.size() > kMaxSeries) {

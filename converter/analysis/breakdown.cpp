@@ -11,6 +11,12 @@ constexpr uint64_t kLargePageBytes = 20 << 20;
 
 uint64_t excess(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 
+std::string holder_of(const Holding& allocation) {
+  if (allocation.birth.event.memory == Memory::pool_idle) return "CUDA's idle pools";
+  if (allocation.birth.event.memory == Memory::graphs) return "CUDA's graph memory";
+  return allocation.site->owner;
+}
+
 void add_free_block(Cache& cache, const Event& segment, uint64_t begin, uint64_t end) {
   if (end <= begin) return;
   cache.bytes += end - begin;
@@ -30,7 +36,7 @@ Breakdown::Breakdown(const Moment& moment) {
   std::map<uint64_t, const Holding*> blocks;
   for (const Holding& holding : moment.holdings) {
     if (!holding.is_tensor()) {
-      libraries[holding.site->owner] += holding.bytes();
+      libraries[holder_of(holding)] += holding.bytes();
       continue;
     }
     (holding.is_pending() ? pending_frees : live_tensors) += holding.bytes();

@@ -9,8 +9,9 @@ bool is_pass(Role role) { return role == Role::forward || role == Role::backward
 
 // Without its caching allocator, PyTorch takes each tensor from CUDA.
 bool holds_tensor(const Event& birth, const CallSite& site) {
-  return birth.kind == Kind::alloc ||
-         (is_foreign(birth) && birth.device != kNoDevice && site.owner == "PyTorch");
+  if (birth.kind == Kind::alloc) return true;
+  const bool is_plain = birth.memory == Memory::linear || birth.memory == Memory::pooled;
+  return is_plain && is_foreign(birth) && birth.device != kNoDevice && site.owner == "PyTorch";
 }
 
 }  // namespace

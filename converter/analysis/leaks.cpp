@@ -50,8 +50,19 @@ bool keeps_growing(const Amounts& amounts, size_t first, const Floors& floors) {
 
 const char* kind_name(const History::Series& series) {
   if (series.kind == Kind::alloc) return "tensors";
-  if (series.device == kNoDevice) return "pinned host memory";
-  return "CUDA allocations";
+  if (series.device == kNoDevice) return "pinned host buffers";
+  switch (series.memory) {
+    case Memory::managed:
+      return "managed allocations";
+    case Memory::imported:
+      return "imported allocations";
+    case Memory::array:
+      return "CUDA arrays";
+    case Memory::physical:
+      return "virtual-memory handles";
+    default:
+      return "CUDA allocations";
+  }
 }
 
 // One for each stack, as a person counts stacks.

@@ -18,30 +18,25 @@ namespace fs = std::filesystem;
 
 bool is_pickle(const std::optional<fs::path>& path) { return path && path->extension() == ".pickle"; }
 
-fs::path default_folder(const Source& source) {
-  if (source.dump_index) return source.folder.parent_path();
-  return source.output_folder().value_or(source.folder) / kFinalFolder;
-}
-
 bool dumped_at_exit(const LiveState& state) {
   return std::any_of(state.dumps.begin(), state.dumps.end(),
                      [](const Entry& dump) { return DumpMarker(dump).reason == DumpReason::exit; });
 }
 
 // Does what the end of the process left undone.
-void tidy_up(const OpenTrace& trace, Symbolizer& symbolizer, Result& result) {
+void tidy_up(const OpenTrace& trace, Extras extras, Symbolizer& symbolizer, Result& result) {
   if (trace.source().dump_index) return;
   try {
     bring_staging_home(trace.folder());
   } catch (const std::runtime_error& error) {
     result.notes.push_back(fmt::format("its staging file stays in /dev/shm: {}", error.what()));
   }
-  DumpFinisher(trace.folder(), symbolizer, result).finish_all(trace);
+  DumpFinisher(trace.folder(), extras, symbolizer, result).finish_all(trace);
 }
 
 void convert_trace(const OpenTrace& trace, const Conversion& conversion, Symbolizer& symbolizer,
                    Result& result) {
-  tidy_up(trace, symbolizer, result);
+  tidy_up(trace, conversion.extras, symbolizer, result);
   if (conversion.exit_dump_suffices && dumped_at_exit(trace.final_state())) return;
 
   const Source& source = trace.source();
@@ -50,12 +45,12 @@ void convert_trace(const OpenTrace& trace, const Conversion& conversion, Symboli
                                : pickle_name(source);
   const fs::path path = is_pickle(conversion.output)
                             ? *conversion.output
-                            : conversion.output.value_or(default_folder(source)) / name;
+                            : conversion.output.value_or(source.default_folder()) / name;
   Window window = choose_window(trace, conversion.window);
   window.layers = conversion.layers;
   if (window.layers == Layers::pinned)
     window.title = "pinned host memory, shown as device 0, " + window.title;
-  write_pickle(trace, window, path, symbolizer, result);
+  write_pickle(trace, window, trace.marker(), path, conversion.extras, symbolizer, result);
   const bool is_own_pickle = !conversion.output && conversion.layers == Layers::all &&
                              conversion.window.part == WindowRequest::Part::automatic;
   if (source.dump_index && is_own_pickle) mark_converted(source.folder, path.filename());
@@ -74,6 +69,7 @@ std::optional<Layers> parse_layers(std::string_view text) {
 
 ExitStatus run(const Arguments& arguments) {
   Conversion conversion{read_window(arguments), arguments.value("--output"), read_printing(arguments)};
+  conversion.extras.categories = arguments.has("--categories");
   conversion.layers =
       arguments.parsed("--layers", parse_layers, "all, torch or pinned").value_or(Layers::all);
   const Selection selection = select_sources(*arguments.value("PATH"), read_filter(arguments));
@@ -93,7 +89,9 @@ ExitStatus convert(const Selection& selection, const Conversion& conversion) {
   if (!selection.superseded.empty()) {
     const bool quiet = conversion.printing == Printing::troubles;
     for_each_trace({selection.superseded}, quiet ? Printing::troubles : Printing::log,
-                   [&](const OpenTrace& trace, Result& result) { tidy_up(trace, symbolizer, result); });
+                   [&](const OpenTrace& trace, Result& result) {
+                     tidy_up(trace, conversion.extras, symbolizer, result);
+                   });
   }
   return for_each_trace(selection, conversion.printing, [&](const OpenTrace& trace, Result& result) {
     convert_trace(trace, conversion, symbolizer, result);
@@ -106,8 +104,8 @@ Command convert_command() {
           .example = "gpumemtrace convert gpumemtrace-out --steps 2-5 --rank 0 -o steps.pickle",
           .options = window_options(
               {{"--output", "OUT", "A folder, or a .pickle file for one rank (default: PATH/final)", "-o"},
-               {"--layers", "WHICH",
-                "all (default), torch (its allocator alone) or pinned (host memory alone)"}}),
+               {"--layers", "WHICH", "all (default), torch (its allocator alone) or pinned (host memory alone)"},
+               {"--categories", "", "Colour the viewer's plot by category, instead of by block"}}),
           .run = run};
 }
 

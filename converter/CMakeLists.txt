@@ -9,7 +9,6 @@ find_library(LIBDW dw REQUIRED)
 file(READ analysis/report_page.html report_page)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS analysis/report_page.html)
 configure_file(analysis/report_page.h.in report_page.h @ONLY)
-set_source_files_properties(analysis/report_json.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(converter STATIC
   analysis/breakdown.cpp
@@ -67,11 +66,14 @@ add_library(converter STATIC
   traces/steps.cpp
   traces/stranded_staging.cpp
   traces/window.cpp)
+compile_by_folder(converter)
+target_include_directories(converter PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(converter
   PUBLIC format fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE yaml-cpp ${LIBDW} Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(gpumemtrace_cli main.cpp)
 target_link_libraries(gpumemtrace_cli PRIVATE converter CLI11::CLI11)
+target_compile_options(gpumemtrace_cli PRIVATE -O0)  # it only declares the command line
 set_target_properties(gpumemtrace_cli PROPERTIES
   OUTPUT_NAME gpumemtrace RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)

@@ -56,6 +56,12 @@ class CheckpointWriter {
     write(Record::span, out.bytes());
   }
 
+  void write(const Cycle& cycle) {
+    ByteWriter out;
+    write_entry(out, cycle.first_block);
+    write(Record::cycle, out.text(cycle.chain).number(cycle.freed.blocks).number(cycle.freed.bytes).bytes());
+  }
+
   void write(Clock clock, const History& history) {
     for (const History::Sample& sample : history.samples) {
       ByteWriter out;
@@ -112,6 +118,7 @@ Checkpoint make_checkpoint(const LiveState& state) {
   for (const Entry& dump : state.dumps) writer.write(Table::dumps, dump);
   for (const Span& span : state.finished_spans) writer.write(span);
   for (const Span& span : state.open_spans) writer.write(span);
+  for (const Cycle& cycle : state.cycles) writer.write(cycle);
   writer.write(Clock::steps, state.over_steps);
   writer.write(Clock::time, state.over_time);
   return {writer.finish(), state.events};
@@ -189,6 +196,10 @@ void CheckpointReader::read(Record type, ByteReader in) {
     if (table == Table::cuda_allocations) state_.cuda_allocations[{entry.event.memory, address}] = entry;
     if (table == Table::last_oom) state_.last_oom = entry;
     if (table == Table::dumps) state_.dumps.push_back(entry);
+  } else if (type == Record::cycle) {
+    Cycle& cycle = state_.cycles.emplace_back(Cycle{read_entry(in), std::string(in.text()), {}});
+    cycle.freed.blocks = in.number();
+    cycle.freed.bytes = in.number();
   } else if (type == Record::span) {
     Span span{read_entry(in), in.number(), in.number(), {}};
     span.peaks.resize(in.count(kMaxDevices));

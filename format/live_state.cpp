@@ -53,7 +53,10 @@ void LiveState::apply(const Event& event, const SiteRef& site) {
       allocate_block(entry());
       break;
     case Kind::free_requested:
-      if (auto block = blocks.find(event.address); block != blocks.end()) request_free(block.value());
+      if (auto block = blocks.find(event.address); block != blocks.end()) {
+        if (event.has(flag::kByCycleCollector)) count_cycle(block->second, site);
+        request_free(block.value());
+      }
       break;
     case Kind::free_completed:
       complete_free(event.address);
@@ -167,6 +170,23 @@ void LiveState::request_free(Entry& block) {
   if (block.event.has(flag::kPendingFree)) return;
   block.event.flags |= flag::kPendingFree;
   subtract(block.event, Measure::allocated, block.event.rounded);
+}
+
+void LiveState::count_cycle(const Entry& block, const SiteRef& free_site) {
+  // Native frames change as the interpreter specialises its code.
+  const auto line_of = [](const Entry& of) { return of.site && of.site->python ? of.site->python->digest : Digest(); };
+  const std::string chain = free_site ? free_site->label : "";
+  auto cycle = std::find_if(cycles.begin(), cycles.end(), [&](const Cycle& known) {
+    return known.chain == chain && line_of(known.first_block) == line_of(block);
+  });
+  if (cycle == cycles.end()) {
+    if (cycles.size() >= kMaxCycles) {
+      cycles.erase(std::min_element(cycles.begin(), cycles.end(), [](auto& a, auto& b) { return a.freed.bytes < b.freed.bytes; }));
+    }
+    cycle = cycles.insert(cycles.end(), {block, chain, {}});
+  }
+  cycle->freed.bytes += block.event.rounded;
+  ++cycle->freed.blocks;
 }
 
 void LiveState::complete_free(uint64_t address) {

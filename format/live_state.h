@@ -74,7 +74,15 @@ struct Span {
   bool is_step() const { return begin.event.kind == Kind::step; }
 };
 
+// The blocks of one site that Python's cycle collector freed from one chain of references.
+struct Cycle {
+  Entry first_block;
+  std::string chain;  // empty when no tensor object was found
+  Amount freed;
+};
+
 struct LiveState {
+  static constexpr size_t kMaxCycles = 64;
   static constexpr size_t kMaxFinishedSpans = 4096;  // beyond this, the older half is thinned
   static constexpr size_t kMaxOpenSpans = 64;
   static constexpr size_t kMaxDumps = 256;
@@ -105,6 +113,7 @@ struct LiveState {
   std::optional<Entry> last_oom;
   std::deque<Entry> dumps;  // the latest dump markers
   std::map<std::string, std::string, std::less<>> facts;
+  std::vector<Cycle> cycles;
   History over_steps;  // sampled as a step begins
   History over_time;   // sampled by the clock, while steps are too few or have stopped coming
 
@@ -117,6 +126,7 @@ struct LiveState {
 
   void allocate_block(Entry entry);
   void request_free(Entry& block);
+  void count_cycle(const Entry& block, const SiteRef& free_site);
   void complete_free(uint64_t address);
   void add_segment(Entry entry);
   void remove_segments(uint64_t begin, uint64_t end);

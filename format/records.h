@@ -25,6 +25,7 @@ enum class Record : uint8_t {
   span = 19,
   history_sample = 20,
   history_series = 21,
+  cycle = 22,
 };
 
 using RecordSink = std::function<void(Record, std::string_view payload)>;

@@ -8,6 +8,7 @@ find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.S)
 add_library(gpumemtrace SHARED ${sources})
+compile_by_folder(gpumemtrace)
 find_path(CUPTI_INCLUDE_DIR cupti_activity.h REQUIRED
   HINTS ${CUDA_INCLUDE_DIR} ${CUDA_INCLUDE_DIR}/../extras/CUPTI/include)
 target_include_directories(gpumemtrace SYSTEM PRIVATE ${LIBUNWIND_PREFIX}/include ${CUPTI_INCLUDE_DIR})

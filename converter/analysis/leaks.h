@@ -16,6 +16,13 @@ struct Leak {
   std::vector<Amount> amounts;  // at each of Growth::samples
 };
 
+// Memory that a reference cycle held until Python's collector ran.
+struct Garbage {
+  const CallSite* site = nullptr;
+  std::string chain;
+  Amount freed;
+};
+
 struct Growth {
   Growth(const LiveState& state, CallSites& sites);
 
@@ -30,6 +37,7 @@ struct Growth {
   bool by_step = false;
   std::vector<History::Sample> samples;
   std::vector<Leak> leaks;  // fastest first
+  std::vector<Garbage> cycles;  // largest first
 };
 
 }  // namespace gpumemtrace

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-ExitStatus run(const Arguments& arguments) {
+ExitStatus run_analyze(const Arguments& arguments) {
   const WindowRequest request = read_window(arguments);
   const Selection selection = select_sources(*arguments.value("PATH"), read_filter(arguments));
   const std::optional<fs::path> output = arguments.value("--output");
@@ -63,7 +63,7 @@ Command analyze_command() {
           .example = "gpumemtrace analyze gpumemtrace-out --steps 2-5 -o tables",
           .options = window_options(
               {{"--output", "OUT", "Where each rank's folder goes (default: beside its pickle)", "-o"}}),
-          .run = run};
+          .run = run_analyze};
 }
 
 }  // namespace gpumemtrace

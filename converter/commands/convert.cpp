@@ -67,7 +67,7 @@ std::optional<Layers> parse_layers(std::string_view text) {
   return static_cast<Layers>(found - std::begin(kLayerNames));
 }
 
-ExitStatus run(const Arguments& arguments) {
+ExitStatus run_convert(const Arguments& arguments) {
   Conversion conversion{read_window(arguments), arguments.value("--output"), read_printing(arguments)};
   conversion.extras.categories = arguments.has("--categories");
   conversion.layers =
@@ -106,7 +106,7 @@ Command convert_command() {
               {{"--output", "OUT", "A folder, or a .pickle file for one rank (default: PATH/final)", "-o"},
                {"--layers", "WHICH", "all (default), torch (its allocator alone) or pinned (host memory alone)"},
                {"--categories", "", "Colour the viewer's plot by category, instead of by block"}}),
-          .run = run};
+          .run = run_convert};
 }
 
 }  // namespace gpumemtrace

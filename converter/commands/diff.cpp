@@ -67,7 +67,7 @@ void print_text(const RankReport& a, const RankReport& b, const std::vector<Chan
   if (list.size() > kMaxShown) fmt::print("  ... (--json lists more)\n");
 }
 
-ExitStatus run(const Arguments& arguments) {
+ExitStatus run_diff(const Arguments& arguments) {
   const Arguments first = read_side(*arguments.value("A"), arguments);
   Arguments second = read_side(*arguments.value("B"), arguments);
   if (second.value("PATH") == "") {
@@ -106,7 +106,7 @@ Command diff_command() {
                       {"--peak-of", "MEASURE",
                        "allocated (the default with PyTorch), requested, reserved or device"},
                       {"--json", "", "Print the results as JSON"}},
-          .run = run};
+          .run = run_diff};
 }
 
 }  // namespace gpumemtrace

@@ -45,7 +45,7 @@ void print_text(const Diagnosis& diagnosis) {
   list("Not tried", diagnosis.not_tried);
 }
 
-ExitStatus run(const Arguments& arguments) {
+ExitStatus run_doctor(const Arguments& arguments) {
   Diagnosis diagnosis;
   const Settings settings = doctor::check_environment(diagnosis);
   doctor::check_machine(settings, diagnosis);
@@ -69,7 +69,7 @@ Command doctor_command() {
           .example = "gpumemtrace doctor -- python",
           .options = {{"--json", "", "Print the result as JSON"}},
           .takes_program = true,
-          .run = run};
+          .run = run_doctor};
 }
 
 Command doctor_probe_command() {

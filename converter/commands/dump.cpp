@@ -23,7 +23,7 @@ void write_request(const fs::path& output) {
   fs::rename(partial.path(), output / kDumpRequestName);
 }
 
-ExitStatus run(const Arguments& arguments) {
+ExitStatus run_dump(const Arguments& arguments) {
   const std::string path = *arguments.value("PATH");
   const auto output = find_sources(path).front().output_folder();
   if (!output) throw std::runtime_error(path + " is not the output folder of a job");
@@ -55,7 +55,7 @@ Command dump_command() {
           .summary = "Ask every running rank for a dump, on all nodes",
           .example = "gpumemtrace dump gpumemtrace-out",
           .options = {{"PATH", "", "The job's output folder"}, {"--json", "", "Print the results as JSON"}},
-          .run = run};
+          .run = run_dump};
 }
 
 }  // namespace gpumemtrace

@@ -40,7 +40,7 @@ class Progress {
   bool shown_;
 };
 
-void run_job(const Source& source, const TraceJob& job, Result& result) {
+void attempt_job(const Source& source, const TraceJob& job, Result& result) {
   std::optional<OpenTrace> trace;
   try {
     job(trace.emplace(source), result);
@@ -56,7 +56,7 @@ void run_jobs(const std::vector<Source>& sources, const TraceJob& job, std::vect
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t i = next++; i < sources.size(); i = next++) {
-      run_job(sources[i], job, results[i]);
+      attempt_job(sources[i], job, results[i]);
       progress.advance(1);
     }
   };

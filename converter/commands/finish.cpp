@@ -7,7 +7,7 @@
 namespace gpumemtrace {
 namespace {
 
-ExitStatus run(const Arguments& arguments) {
+ExitStatus run_finish(const Arguments& arguments) {
   const std::string ring = *arguments.value("TRACE");
   if (!Trace::is_trace(ring)) throw std::runtime_error(ring + " is not a trace");
   raise_limits();
@@ -27,7 +27,7 @@ Command finish_command() {
           .example = "gpumemtrace finish gpumemtrace-out/traces/rank0_node1_4242",
           .options = {{"TRACE", "", "The ring whose queue of dumps is to be emptied"},
                       {"--analysis", "", "Passed when GPUMEMTRACE_ANALYSIS is on"}},
-          .run = run};
+          .run = run_finish};
 }
 
 }  // namespace gpumemtrace

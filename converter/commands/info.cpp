@@ -216,7 +216,7 @@ void describe(const OpenTrace& trace, Result& result) {
                       {"regions", describe_spans(regions_of(state), state)}});
 }
 
-ExitStatus run(const Arguments& arguments) {
+ExitStatus run_info(const Arguments& arguments) {
   const SourceFilter filter = read_filter(arguments);
   return for_each_trace(select_sources(*arguments.value("PATH"), filter), read_printing(arguments), describe);
 }
@@ -228,7 +228,7 @@ Command info_command() {
           .summary = "Show each rank's versions, events, steps, peaks and losses, and how it ended",
           .example = "gpumemtrace info gpumemtrace-out",
           .options = trace_options(),
-          .run = run};
+          .run = run_info};
 }
 
 }  // namespace gpumemtrace

@@ -14,7 +14,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr size_t kMaxShown = 10;
+constexpr size_t kMaxLeaksShown = 10;
 constexpr size_t kMaxCalls = 5;
 
 double total_rate(const Growth& growth) {
@@ -27,7 +27,13 @@ void describe(const Growth& growth, json& out) {
   out["judged"] = growth.is_judged();
   out["unit"] = growth.unit();
   out["bytes_per_unit"] = total_rate(growth);
-  out["samples"] = out["leaks"] = json::array();
+  out["samples"] = out["leaks"] = out["cycles"] = json::array();
+  for (const Garbage& cycle : growth.cycles) {
+    json& item = out["cycles"].emplace_back(describe_site(*cycle.site));
+    item["chain"] = cycle.chain;
+    item["bytes"] = cycle.freed.bytes;
+    item["blocks"] = cycle.freed.blocks;
+  }
   for (const History::Sample& sample : growth.samples) {
     out["samples"].push_back({{"event", sample.index},
                               {"time_us", sample.time_us},
@@ -44,6 +50,26 @@ void describe(const Growth& growth, json& out) {
   }
 }
 
+std::string innermost_calls(const CallSite& site) {
+  std::string text;
+  const std::vector<std::string> path = call_path(site);
+  for (size_t call = path.size() - std::min(path.size(), kMaxCalls); call < path.size(); ++call) {
+    text += fmt::format("      {}\n", printable(path[call]));
+  }
+  return text;
+}
+
+std::string cycles_text(const Growth& growth) {
+  std::string text;
+  for (size_t i = 0; i < std::min(kMaxLeaksShown, growth.cycles.size()); ++i) {
+    const Garbage& cycle = growth.cycles[i];
+    text += fmt::format("  a reference cycle held {} in {} blocks: {}\n", format_size(cycle.freed.bytes), cycle.freed.blocks, printable(cycle.site->line));
+    if (!cycle.chain.empty()) text += fmt::format("    {}\n", printable(cycle.chain));
+    text += innermost_calls(*cycle.site);
+  }
+  return text;
+}
+
 std::string text_of(const Growth& growth) {
   if (!growth.is_judged()) {
     return fmt::format("too short to tell: {} samples over {}, where it takes {}\n", growth.samples.size(),
@@ -52,21 +78,18 @@ std::string text_of(const Growth& growth) {
   if (growth.leaks.empty()) return fmt::format("nothing keeps growing over {}\n", growth.span_name());
   std::string text =
       fmt::format("stacks that keep growing over {}: {}\n", growth.span_name(), growth.leaks.size());
-  for (size_t i = 0; i < std::min(kMaxShown, growth.leaks.size()); ++i) {
+  for (size_t i = 0; i < std::min(kMaxLeaksShown, growth.leaks.size()); ++i) {
     const Leak& leak = growth.leaks[i];
     text += fmt::format("  {}: {}\n    {}{}, now {} in {} blocks\n", growth.rate_name(leak),
                         printable(leak.site->line), leak.kind,
                         leak.device == kNoDevice ? "" : fmt::format(" on device {}", leak.device),
                         format_size(leak.amounts.back().bytes), leak.amounts.back().blocks);
-    const std::vector<std::string> path = call_path(*leak.site);
-    for (size_t call = path.size() - std::min(path.size(), kMaxCalls); call < path.size(); ++call) {
-      text += fmt::format("      {}\n", printable(path[call]));
-    }
+    text += innermost_calls(*leak.site);
   }
-  return growth.leaks.size() > kMaxShown ? text + "  ... (--json lists more)\n" : text;
+  return growth.leaks.size() > kMaxLeaksShown ? text + "  ... (--json lists more)\n" : text;
 }
 
-ExitStatus run(const Arguments& arguments) {
+ExitStatus run_leaks(const Arguments& arguments) {
   const auto limit = arguments.parsed("--fail-above", parse_size, "a size, such as 0 or 1MiB");
   const Selection selection = select_sources(*arguments.value("PATH"), read_filter(arguments));
   Symbolizer symbolizer;
@@ -76,7 +99,7 @@ ExitStatus run(const Arguments& arguments) {
         CallSites sites(symbolizer);
         const Growth growth(trace.final_state(), sites);
         describe(growth, result.data);
-        result.text = fmt::format("rank {}: {}", trace.source().rank, text_of(growth));
+        result.text = fmt::format("rank {}: {}{}", trace.source().rank, text_of(growth), cycles_text(growth));
         if (!limit) return;
         // A check that could not have failed must not pass.
         if (!growth.is_judged())
@@ -98,7 +121,7 @@ Command leaks_command() {
       .example = "gpumemtrace leaks gpumemtrace-out --fail-above 1MiB",
       .options = trace_options({{"--fail-above", "SIZE",
                                  "Exit with 4 when a rank leaks more per step, or per hour without steps"}}),
-      .run = run};
+      .run = run_leaks};
 }
 
 }  // namespace gpumemtrace

@@ -22,7 +22,7 @@ void write_page(const Report& report, const std::string& path) {
   say("wrote " + path);
 }
 
-ExitStatus run(const Arguments& arguments) {
+ExitStatus run_report(const Arguments& arguments) {
   const WindowRequest request = read_window(arguments);
   if (arguments.value("--html") == "") throw UsageError("--html takes a file name");
   const Selection selection = select_sources(*arguments.value("PATH"), read_filter(arguments));
@@ -57,7 +57,7 @@ Command report_command() {
       .summary = "Say what fills memory at the peak or the OOM, and why; compare the ranks",
       .example = "gpumemtrace report gpumemtrace-out --html report.html",
       .options = window_options({{"--html", "FILE", "Also write a page with plots, which needs no network"}}),
-      .run = run};
+      .run = run_report};
 }
 
 }  // namespace gpumemtrace

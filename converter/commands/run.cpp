@@ -86,7 +86,7 @@ void convert_launch(const Settings& settings, const std::string& launch) {
                                                        .exit_dump_suffices = true});
 }
 
-ExitStatus run(const Arguments& arguments) {
+ExitStatus trace_job(const Arguments& arguments) {
   if (arguments.program.empty()) throw UsageError("give the job's command after --");
   Environment environment = current_environment();
   const bool traced = apply_arguments(arguments, environment);
@@ -135,7 +135,7 @@ Command run_command() {
           .example = "gpumemtrace run --steps 2-5 -- torchrun --nproc-per-node 8 train.py",
           .options = options,
           .takes_program = true,
-          .run = run};
+          .run = trace_job};
 }
 
 }  // namespace gpumemtrace

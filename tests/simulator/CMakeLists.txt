@@ -62,6 +62,8 @@ sim_add_library(sim_driver libcuda.so.1 EXPORTS "cu*" SOURCES
   driver/machine.cpp driver/pools.cpp driver/sharing.cpp driver/streams.cpp driver/tracing.cpp
   driver/virtual_memory.cpp driver/work.cpp driver_exports.cpp)
 
+compile_by_folder(sim_driver)
+
 sim_add_library(sim_nvml libnvidia-ml.so.1 EXPORTS "nvml*" SOURCES libraries/nvml.cpp)
 target_link_libraries(sim_nvml PRIVATE sim_driver)
 

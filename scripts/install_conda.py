@@ -1,0 +1,14 @@
+"""install_conda.py PREFIX SPEC...: installs packages from conda-forge, without conda."""
+
+import asyncio
+import sys
+
+import rattler
+
+
+async def install(prefix: str, *specs: str) -> None:
+    packages = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(packages, prefix, show_progress=False)
+
+
+asyncio.run(install(*sys.argv[1:]))

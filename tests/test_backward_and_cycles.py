@@ -1,0 +1,43 @@
+"""A Python line for backward's allocations, and memory that only the cycle collector frees."""
+
+import json
+
+from harness import MIB, events, python_frames, script
+
+
+def test_every_allocation_of_backward_has_its_node_and_lines(job):
+    job.run(*script("autograd_lines"))
+    allocations = events(job.convert(), "alloc")
+    assert all(python_frames(event["frames"]) for event in allocations)
+
+    main_thread = allocations[0]["thread"]
+    backward = [event for event in allocations if event["thread"] != main_thread]
+    assert all("run_backward" in [name for _, name, _ in python_frames(e["frames"])] for e in backward)
+    (tanh,) = [event for event in backward if "TanhBackward0" in event["user_metadata"]]
+    assert tanh["size"] == 7 * 96 * 4
+    assert "autograd_lines.py" in tanh["forward_frames"][0] and "20" in tanh["forward_frames"][0]
+    linear = [event for event in backward if "AddmmBackward0" in event["user_metadata"]]
+    assert linear and all("linear.py" in event["forward_frames"][0] for event in linear)
+
+    (after_failure,) = [event for event in allocations if event["size"] == 4321]
+    assert after_failure["user_metadata"] == "step 0" or "forward_frames" not in after_failure
+
+
+def test_a_reference_cycle_is_reported_with_its_chain_and_stack(job):
+    result = job.run(*script("make_cycle"), CYCLES="only", EVERY=1)
+    assert result.stdout == f"{5 * MIB}\n" * 3  # as without us: each collection frees the garbage
+    (line,) = [line for line in result.stderr.splitlines() if "reference cycle" in line]
+    assert "5.00 MiB" in line
+    assert "Batch.callbacks -> list -> Batch, which holds Batch.outputs -> dict['logits'] -> Tensor" in line
+    assert [path.name for path in job.out.iterdir()] == ["traces"]
+
+    (trace,) = json.loads(job.command("leaks", job.out, "--json").stdout)["traces"]
+    (cycle,) = trace["cycles"]
+    assert (cycle["blocks"], cycle["bytes"]) == (3, 15 * MIB)
+    assert "make_cycle.py:12" in job.command("leaks", job.out).stdout
+    assert "reference cycle" in job.command("report", job.out).stdout
+
+
+def test_a_job_without_cycles_gets_no_such_report(job):
+    assert "reference cycle" not in job.run(*script("make_cycle"), "healthy", CYCLES="on").stderr
+    assert "reference cycle" not in job.command("leaks", job.out).stdout

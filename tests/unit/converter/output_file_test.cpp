@@ -1,0 +1,35 @@
+#include "converter/export/output_file.h"
+
+#include <fcntl.h>
+
+#include "tests/unit/converter/temporary_folder.h"
+
+namespace gpumemtrace {
+namespace {
+
+namespace fs = std::filesystem;
+using OutputFileTest = InTemporaryFolder;
+
+TEST_F(OutputFileTest, AppearsOnlyWhenPublished) {
+  {
+    OutputFile abandoned(folder / "a.pickle");
+    abandoned.write("half");
+    EXPECT_FALSE(fs::exists(folder / "a.pickle"));
+  }
+  EXPECT_TRUE(fs::is_empty(folder));
+}
+
+TEST_F(OutputFileTest, TheNewestGetsThePlainNameAndNothingIsLost) {
+  for (const char* content : {"first", "second", "third"}) {
+    OutputFile file(folder / "new/a.pickle");
+    file.write(content);
+    file.publish();
+  }
+  const auto read = [&](const char* name) { return File(folder / "new" / name, O_RDONLY).read(0, 100); };
+  EXPECT_EQ(read("a.pickle"), "third");
+  EXPECT_EQ(read("a.1.pickle"), "first");
+  EXPECT_EQ(read("a.2.pickle"), "second");
+}
+
+}  // namespace
+}  // namespace gpumemtrace

@@ -116,7 +116,10 @@ std::optional<Origin> begin_allocation(Event& event) {
   give_notices(*recorder);
   // Pools are too busy for a look at the environment.
   if (event.memory != Memory::pooled) check_rank();
-  if (event.device != kNoDevice && event.memory != Memory::graphs && torch::allocator_is_calling())
+  // Without the tracker, stream-ordered memory is that of the cudaMallocAsync backend, which has no segments.
+  const bool may_back_torch =
+      event.memory == Memory::pooled ? torch::is_tracking() : event.memory != Memory::graphs;
+  if (may_back_torch && event.device != kNoDevice && torch::allocator_is_calling())
     event.flags |= flag::kBacksTorch;
   triggers::before_allocation();
   Origin origin = allocation_origin();

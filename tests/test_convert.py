@@ -60,7 +60,7 @@ def test_the_peak_and_the_oom_end_their_windows(job):
 
 def test_steps_and_regions_are_metadata_and_annotations(job):
     actions = "keep=1 step keep=2 region=outer keep=3 region=inner keep=4 end keep=5 step keep=6 end keep=7"
-    job.run(JOB, *actions.split(), DUMP_ON="none")
+    job.run(JOB, *actions.split(), DUMP_ON="none", NVML="off")  # --last counts samples too
     expected = ["set-up", "step 0", "step 0, region outer", "step 0, region inner", "step 0, region outer"]
     expected += ["step 1, region outer", "step 1"]
     for window in (["--all"], ["--steps", "1"]):

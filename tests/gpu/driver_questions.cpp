@@ -6,6 +6,7 @@
 #include <atomic>
 #include <string_view>
 #include <tuple>
+#include <type_traits>
 
 #include "require.h"
 
@@ -78,7 +79,7 @@ void allocate_each_kind(CUstream stream) {
 }
 
 std::atomic<void*> cupti;
-#define CUPTI(function) reinterpret_cast<decltype(function)*>(dlsym(cupti, #function))
+#define CUPTI(function) (reinterpret_cast<std::add_pointer_t<decltype(function)>>(dlsym(cupti, #function)))
 
 void give_buffer(uint8_t** buffer, size_t* size, size_t* most_records) {
   *size = 1 << 20;

@@ -39,10 +39,12 @@ ResolvedStack Symbolizer::resolve(const Site& site) {
       merged.push_back(frame);
     }
   }
-  // What is left is the stack of the backward() call, which ran this node on another thread.
+  // What is left is the stack of the backward() call, which ran the node on another thread.
   if (!site.label.empty()) {
+    const bool is_cycle = site.label.find(" -> ") != std::string::npos;
     const std::lock_guard lock(mutex_);
-    merged.push_back(&*frames_.insert({.name = site.label, .file = "autograd node"}).first);
+    merged.push_back(
+        &*frames_.insert({.name = site.label, .file = is_cycle ? "reference cycle" : "autograd node"}).first);
   }
   while (next < python_frames) take_python_group();
   return merged;

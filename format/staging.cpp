@@ -123,11 +123,11 @@ uint64_t read_staged(std::string_view ring, uint64_t begin, uint64_t end, Batch&
 
 StagingCopy::StagingCopy(const File& file) {
   writer_alive = flock(file.fd(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  events = read_header(file).events;  // first, so that it counts nothing that was committed later
   const StagingHeader before = read_header(file);
   ring = file.read(kStagingHeaderBytes, before.capacity);
   ring.resize(before.capacity);  // what a cut file lacks then fails its checksums
   end = before.committed;
-  events = before.events;
   // Only what was still unreleased after the copy is sure not to have been overwritten during it.
   begin = std::min(read_header(file).released, end);
   if (end - begin > ring.size()) throw FormatError("its header is damaged");

@@ -37,12 +37,20 @@ std::string keyword(std::string_view text) {
   return word;
 }
 
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  while (!text.empty()) {
+    const size_t end = std::min(text.find(separator), text.size());
+    if (end != 0) pieces.push_back(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return pieces;
+}
+
 std::vector<std::string> keyword_list(std::string_view text) {
   std::vector<std::string> words;
-  while (!text.empty()) {
-    const size_t comma = std::min(text.find(','), text.size());
-    if (std::string word = keyword(text.substr(0, comma)); !word.empty()) words.push_back(std::move(word));
-    text.remove_prefix(std::min(comma + 1, text.size()));
+  for (const std::string_view piece : split(text, ',')) {
+    if (!trimmed(piece).empty()) words.push_back(keyword(piece));
   }
   return words;
 }

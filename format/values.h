@@ -19,6 +19,7 @@ struct NumberRange {
 };
 
 std::string_view trimmed(std::string_view text);
+std::vector<std::string_view> split(std::string_view text, char separator);  // without empty pieces
 std::string keyword(std::string_view text);                    // trimmed, in lower case
 std::vector<std::string> keyword_list(std::string_view text);  // separated by commas
 

@@ -29,7 +29,9 @@ def read_tables(folder, suffix):
 def test_peaks_equal_pytorchs_statistics(run, name, measure):
     report = run.json("report", name, "--peak-of", measure)
     assert report["bytes"][measure] == run.statistics(name)[f"{measure}_bytes.all.peak"]
-    assert report["parts"]["live_tensors"] == report["bytes"]["allocated"] == sum(report["categories"].values())
+    assert (
+        report["parts"]["live_tensors"] == report["bytes"]["allocated"] == sum(report["categories"].values())
+    )
 
 
 def test_categories_match_the_models_tensors(run):
@@ -82,10 +84,14 @@ def test_the_tables_have_nemos_columns_and_orders(run):
     assert totals == sorted(totals, reverse=True) == [int(row["Bytes"]) for row in grouped]
     assert sum(totals) == sum(float(row["Size (GB)"]) * 2**30 for row in alive)
     assert sum(int(row["Repeat"]) for row in grouped) == len(alive)
-    assert sum(int(row["Block Bytes"]) for row in alive) == run.statistics("healthy")["allocated_bytes.all.peak"]
+    assert (
+        sum(int(row["Block Bytes"]) for row in alive) == run.statistics("healthy")["allocated_bytes.all.peak"]
+    )
 
     weights = [row for row in alive if row["Birth Step"] == "set-up"]
-    assert [(int(row["Bytes"]), row["Category"]) for row in weights] == [(n, "parameters") for n in PARAMETERS]
+    assert [(int(row["Bytes"]), row["Category"]) for row in weights] == [
+        (n, "parameters") for n in PARAMETERS
+    ]
     frames = [ast.literal_eval(line) for line in weights[0]["Stack Trace"].splitlines()]
     first = next(frame for frame in frames if frame["filename"].endswith(".py"))
     assert ast.literal_eval(weights[0]["First Python Frame"]) == first != frames[0]

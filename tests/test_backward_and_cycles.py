@@ -20,7 +20,7 @@ def test_every_allocation_of_backward_has_its_node_and_lines(job):
     assert linear and all("linear.py" in event["forward_frames"][0] for event in linear)
 
     (after_failure,) = [event for event in allocations if event["size"] == 4321]
-    assert after_failure["user_metadata"] == "step 0" or "forward_frames" not in after_failure
+    assert "forward_frames" not in after_failure
 
 
 def test_a_reference_cycle_is_reported_with_its_chain_and_stack(job):

@@ -16,7 +16,8 @@ ALLOCATE = "import ctypes, signal; ctypes.CDLL(None).cudaMalloc(ctypes.byref(cty
 
 
 def test_a_signal_dumps_a_job_that_hangs_holding_the_gil(job):
-    hang = "print(flush=True)\nlock = ctypes.create_string_buffer(64)\nwhile True: ctypes.PyDLL(None).pthread_mutex_lock(lock)"
+    hang = "print(flush=True)\nlock = ctypes.create_string_buffer(64)\n"
+    hang += "while True: ctypes.PyDLL(None).pthread_mutex_lock(lock)"
     process = job.start(sys.executable, "-c", ALLOCATE + hang)
     process.stdout.readline()
     for number in (1, 2):
@@ -59,7 +60,10 @@ def test_a_fatal_oom_in_pytorch(job):
     options = {"capacity": 1024 * MIB, "status": 1}
     untraced = job.run(*script("run_out_of_memory"), "fatal", preload=(), **options).stderr
     traced = job.run(*script("run_out_of_memory"), "fatal", **options).stderr
-    assert untraced[untraced.index("Traceback") :] in traced
+    assert traced.count("[gpumemtrace rank 0] out of memory; dump in") == 1
+    assert "run_out_of_memory.py:" in traced  # the short report, with the line at fault
+    own_lines = "".join(line for line in traced.splitlines(True) if not line.startswith("[gpumemtrace"))
+    assert untraced[untraced.index("Traceback") :] in own_lines
 
     for folder in ("iteration_7_oom", "iteration_7_exit"):
         snapshot = job.dump(folder)
@@ -97,9 +101,8 @@ def test_dump_on_chooses_the_triggers(job):
 
 def test_the_converter_is_detached_from_the_job(job):
     spy = job.folder / "spy"
-    spy.write_text(
-        f"#!{sys.executable}\nimport os, time\nopen('{job.folder}/pid', 'w').write(str(os.getpid()))\ntime.sleep(600)"
-    )
+    tell_pid = f"open('{job.folder}/pid', 'w').write(str(os.getpid()))"
+    spy.write_text(f"#!{sys.executable}\nimport os, time\n{tell_pid}\ntime.sleep(600)")
     spy.chmod(0o755)
     # The pipe through tee closes only if the converter has not inherited it.
     process = job.start("sh", "-c", f"{program('puppet')} 7>inherited 2>&1 | tee log", CONVERTER=spy)

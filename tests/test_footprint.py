@@ -80,10 +80,8 @@ def test_a_later_chdir_does_not_move_the_output(job):
     (job.folder / "elsewhere").mkdir()
     job.out = job.folder / "my out/nested"
     stderr = play(job, "chdir elsewhere", "malloc 2048", DIR="my out/nested").stderr
-    assert (
-        stderr
-        == f"[gpumemtrace rank 0] peak 2.00 KiB from CUDA on device 0; next: gpumemtrace convert '{job.out}'\n"
-    )
+    peak = "[gpumemtrace rank 0] peak 2.00 KiB from CUDA on device 0"
+    assert stderr == f"{peak}; next: gpumemtrace convert '{job.out}'\n"
     assert len(events(job.convert(), "alloc")) == 1
 
 
@@ -91,4 +89,5 @@ def test_stacks_can_be_limited(job):
     job.run(*script("workloads"), "empty_cache", "--no-oracle", STACKS="python", FREE_STACKS="off")
     snapshot = job.convert()
     assert all(0 < len(python_frames(e["frames"])) == len(e["frames"]) for e in events(snapshot, "alloc"))
-    assert {len(e["frames"]) for e in events(snapshot, "free_requested")} == {0}
+    # A free without a stack shows that of its allocation, as in PyTorch's own snapshot.
+    assert {e["frames"][0]["name"] for e in events(snapshot, "free_requested")} == {"empty"}

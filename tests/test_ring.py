@@ -101,7 +101,7 @@ def test_a_stalled_writer_gives_a_gap_and_no_false_leak(job, fault):
     puppet.do(plant(1004))
     stderr = puppet.exit()
 
-    assert stderr.count("stalled" if fault == "stalled" else "No space left on device") == 1
+    assert stderr.count("trace stalled" if fault == "stalled" else "No space left on device") == 1
     snapshot = job.convert(status=3)
     assert sorted(block["size"] for block in live_blocks(snapshot)) == [1002, 1003]
     assert all(block["frames"] for block in live_blocks(snapshot))

@@ -96,7 +96,8 @@ def test_a_named_method_of_an_imported_class(job, python):
         import ctypes, package.engine
         cuda, block = ctypes.CDLL(None), ctypes.c_void_p()
         for size in range(1000, 1004):
-            package.engine.Engine().run(lambda: (cuda.cudaMalloc(ctypes.byref(block), size), cuda.cudaFree(block)))
+            package.engine.Engine().run(lambda: cuda.cudaMalloc(ctypes.byref(block), size))
+            cuda.cudaFree(block)
     """
     job.run(python, "-c", code, pytorch=True, STEP_ON="python:package.engine.Engine.run", STEPS="1-2")
     assert freed_sizes(job.dump("iteration_1-2")) == [1001, 1002]

@@ -24,7 +24,7 @@ def test_a_stripped_library(job):
     env = {"LD_LIBRARY_PATH": f"{BUILD / 'simulator'}:{libraries}"}
     result = job.run(*script("workloads"), "empty_cache", preload=(LIBRARY, stripped), env=env)
 
-    assert result.stderr.count("stripped") == 1
+    assert result.stderr.count("is stripped") == 1
     ours, oracle = job.convert(), pickle.loads((job.folder / "oracle.pickle").read_bytes())
     assert ours["gpumemtrace"]["facts"]["torch_layer"] == "report"
     assert [(e["action"], e["addr"]) for e in events(ours)] == [
@@ -35,7 +35,7 @@ def test_a_stripped_library(job):
 
 
 def test_a_tracker_that_disagrees_with_the_report(job):
-    code = "import ctypes, sys; torch = ctypes.CDLL(sys.argv[1]); torch.allocate_tensor(); torch.allocate_tensor()"
+    code = "import ctypes, sys\nfor _ in range(2): ctypes.CDLL(sys.argv[1]).allocate_tensor()"
     result = job.run(sys.executable, "-c", code, program("libc10_cuda_plugin.so"))
     assert result.stderr.count("not as expected") == 1
     snapshot = job.convert()

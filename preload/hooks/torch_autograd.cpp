@@ -14,6 +14,7 @@
 #include "preload/record/process.h"
 #include "preload/record/shield.h"
 #include "preload/record/thread_state.h"
+#include "preload/triggers/auto_steps.h"
 
 #define NEXT_SEQUENCE_NUMBER "_ZN2at15sequence_number17get_and_incrementEv"
 #define THREAD_NUMBER "_ZN2at14RecordFunction15currentThreadIdEv"
@@ -161,6 +162,7 @@ bool wants_python_stacks() { return running_recorder() && settings().python_stac
 Pointer execute(decltype(execute_shared)* next, size_t node_header, void* engine, const Pointer& task,
                 void* root, void* inputs) {
   shielded([&] {
+    triggers::auto_steps::backward_called();
     if (wants_python_stacks()) Graphs::instance().backward_called(task.object, node_header, running_node());
   });
   return next(engine, task, root, inputs);

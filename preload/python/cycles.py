@@ -74,7 +74,8 @@ def chain(objects: dict[int, Any], referrers: Graph, tensor: int) -> str:
             cycle = describe([objects[key] for key in follow(around, node, node)])
             if node == tensor:
                 return cycle
-            return f"{cycle}, which holds {describe([objects[key] for key in follow(towards_tensor, node, tensor)])}"
+            onwards = describe([objects[key] for key in follow(towards_tensor, node, tensor)])
+            return f"{cycle}, which holds {onwards}"
     return ""
 
 

@@ -9,6 +9,7 @@ namespace gpumemtrace::triggers::auto_steps {
 namespace {
 
 constexpr std::string_view kOptimizerRange = "Optimizer.step#";
+constexpr std::string_view kZeroGradRange = "Optimizer.zero_grad#";
 
 // Whether these frames run a model forwards or backwards. The innermost telling frame decides, because an
 // optimizer may run both in its closure.
@@ -80,6 +81,9 @@ class Counter {
 };
 
 std::atomic<Counter*> counter{nullptr};
+// torch.compile drops an optimizer step's range. While none has been seen, zero_grad() after a backward pass
+// stands in for it.
+std::atomic<bool> optimizer_steps_show{false}, gradients_await_zeroing{false};
 
 }  // namespace
 
@@ -88,18 +92,23 @@ void start() {
 }
 
 void range_began(std::string_view name) {
-  if (name.starts_with(kOptimizerRange) && this_thread().optimizer_depth++ == 0)
-    this_thread().optimizer_failed = false;
+  if (!name.starts_with(kOptimizerRange)) return;
+  optimizer_steps_show = true;
+  if (this_thread().optimizer_depth++ == 0) this_thread().optimizer_failed = false;
 }
 
 void range_ended(std::string_view name) {
   ThreadState& thread = this_thread();
-  if (!name.starts_with(kOptimizerRange) || --thread.optimizer_depth != 0 || thread.optimizer_failed) return;
-  if (Counter* running = counter) {
+  const bool stepped = name.starts_with(kOptimizerRange)
+                           ? --thread.optimizer_depth == 0 && !thread.optimizer_failed
+                           : name.starts_with(kZeroGradRange) && !optimizer_steps_show && gradients_await_zeroing.exchange(false);
+  if (Counter* running = stepped ? counter.load() : nullptr) {
     check_rank();
     running->optimizer_stepped();
   }
 }
+
+void backward_called() { gradients_await_zeroing = true; }
 
 void before_allocation() {
   Counter* running = counter.load(std::memory_order_acquire);

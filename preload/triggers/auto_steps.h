@@ -10,6 +10,7 @@ namespace gpumemtrace::triggers::auto_steps {
 void start();
 void range_began(std::string_view name);
 void range_ended(std::string_view name);
+void backward_called();
 void before_allocation();
 void out_of_memory();
 void exiting();

@@ -64,11 +64,7 @@ std::string find_command(std::string_view search_path) {
   if (settings().converter.empty()) {
     const auto own = module_at(reinterpret_cast<uintptr_t>(&find_command));
     if (own) candidates = {parent_of(parent_of(own->code->path)) + "/bin/gpumemtrace"};
-    while (!search_path.empty()) {
-      const std::string folder(search_path.substr(0, search_path.find(':')));
-      search_path.remove_prefix(std::min(folder.size() + 1, search_path.size()));
-      candidates.push_back(folder + "/gpumemtrace");
-    }
+    for (const std::string_view folder : split(search_path, ':')) candidates.push_back(std::string(folder) + "/gpumemtrace");
   }
   for (const std::string& candidate : candidates) {
     if (access(candidate.c_str(), X_OK) == 0) return candidate;
@@ -95,7 +91,7 @@ bool ConverterProcess::available() {
   return !command_.empty();
 }
 
-void ConverterProcess::finish_dumps_of(const std::string& trace_path) {
+bool ConverterProcess::finish_dumps_of(const std::string& trace_path) {
   const std::string log = trace_path + "/converter.log";
   Launch launch{{command_.c_str(), "finish"},
                 {library_path_.empty() ? nullptr : library_path_.c_str(), nullptr},
@@ -111,6 +107,7 @@ void ConverterProcess::finish_dumps_of(const std::string& trace_path) {
     say(Level::quiet, "cannot start " + command_ + ": " + std::generic_category().message(error) +
                           "; for the pickles, run: gpumemtrace convert " + shell_quoted(settings().dir));
   }
+  return error == 0;
 }
 
 }  // namespace gpumemtrace

@@ -12,8 +12,8 @@ class ConverterProcess {
 
   // Says so, once, when it is not.
   bool available();
-  // With all signals blocked.
-  void finish_dumps_of(const std::string& trace_path);
+  // With all signals blocked. Returns whether it started.
+  bool finish_dumps_of(const std::string& trace_path);
 
  private:
   std::string search_path_;

@@ -37,11 +37,9 @@ std::string folder_for_signal(uint64_t count) { return std::string(kSignal) + st
 
 std::string folder_for_name(std::string_view name) {
   std::string folder;
-  for (name = name.substr(0, kMaxNameBytes); !name.empty();) {
-    const size_t slash = std::min(name.find('/'), name.size());
-    const std::string_view component = name.substr(0, std::min(slash, kMaxComponentBytes));
-    name.remove_prefix(std::min(slash + 1, name.size()));
-    if (component.empty() || component == ".") continue;
+  for (std::string_view component : split(name.substr(0, kMaxNameBytes), '/')) {
+    component = component.substr(0, kMaxComponentBytes);
+    if (component == ".") continue;
     folder += folder.empty() ? (is_built_in(component) ? "_" : "") : "/";
     folder += component == ".." ? "__" : component;
   }

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <system_error>
+#include <thread>
 
 #include "preload/record/log.h"
 #include "preload/record/process.h"
@@ -22,6 +23,7 @@ constexpr uint64_t kPickleBytesPerEvent = 100;
 // after that only the latest is kept, and it is converted once they have stopped.
 constexpr uint64_t kOomsAlwaysKept = 3;
 constexpr std::chrono::seconds kOomQuietTime{2};
+constexpr std::chrono::seconds kLongestSummaryWait{8};
 
 void link_or_copy(const std::string& from, const std::string& to) {
   if (link(from.c_str(), to.c_str()) == 0) return;
@@ -61,6 +63,7 @@ std::optional<uint64_t> DumpSaver::save_stored(uint64_t next_event) {
   pending_.erase(pending_.begin(), stored_end);
   if (latest_oom_ && Clock::now() - latest_oom_time_ >= kOomQuietTime) convert(*latest_oom_);
   start_converter();
+  show_summaries();
 
   uint64_t needed = oldest_needed_;
   for (const DumpMarker& marker : pending_) needed = std::min(needed, marker.window.begin);
@@ -71,6 +74,11 @@ std::optional<uint64_t> DumpSaver::save_stored(uint64_t next_event) {
 void DumpSaver::finish() {
   if (latest_oom_) convert(*latest_oom_);
   start_converter();
+  // A job that dies of an OOM exits within moments, and its log is where people look for the reason.
+  const auto deadline = Clock::now() + kLongestSummaryWait;
+  for (show_summaries(); !awaited_summaries_.empty() && Clock::now() < deadline; show_summaries()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
 }
 
 void DumpSaver::handle(const DumpMarker& marker, bool another_oom_follows) {
@@ -111,7 +119,7 @@ std::optional<DumpSaver::Saved> DumpSaver::save(const DumpMarker& marker) {
     make_folders(partial);
     link_segments(marker, partial);
     if (std::rename(partial.c_str(), path.c_str()) != 0) throw_errno("cannot make " + path);
-    return Saved{path, marker.index};
+    return Saved{path, marker.index, marker.reason};
   } catch (const std::system_error& error) {
     remove_tree(partial);
     if (!std::exchange(warned_of_failure_, true))
@@ -129,11 +137,14 @@ void DumpSaver::link_segments(const DumpMarker& marker, const std::string& folde
 }
 
 void DumpSaver::convert(Saved& dump) {
-  if (settings().convert && converter_.available() && !std::exchange(dump.queued, true)) enqueue(dump, "");
+  if (!settings().convert || !converter_.available() || std::exchange(dump.queued, true)) return;
+  enqueue(dump, "");
+  if (dump.reason == DumpReason::oom) awaited_summaries_.push_back(dump.path + "/" + kSummaryName);
 }
 
 // The converter may be at work on a queued dump, so that one is its to delete.
 void DumpSaver::remove(const Saved& dump) {
+  std::erase(awaited_summaries_, dump.path + "/" + kSummaryName);
   if (dump.queued) return enqueue(dump, kRemoveSuffix);
   remove_tree(dump.path);
   for (std::string folder = parent_of(dump.path);
@@ -165,7 +176,19 @@ bool DumpSaver::disk_has_room(uint64_t events) {
 }
 
 void DumpSaver::start_converter() {
-  if (std::exchange(queue_changed_, false)) converter_.finish_dumps_of(store_.folder());
+  if (std::exchange(queue_changed_, false) && !converter_.finish_dumps_of(store_.folder())) awaited_summaries_.clear();
+}
+
+void DumpSaver::show_summaries() {
+  std::erase_if(awaited_summaries_, [](const std::string& path) {
+    try {
+      const std::string summary = File(path, O_RDONLY).read(0, kMaxTextBytes);
+      for (const std::string_view line : split(summary, '\n')) say(Level::info, line);
+      return true;
+    } catch (const std::system_error&) {
+      return false;  // not written yet
+    }
+  });
 }
 
 }  // namespace gpumemtrace

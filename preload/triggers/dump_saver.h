@@ -23,6 +23,7 @@ class DumpSaver {
   struct Saved {
     std::string path;
     uint64_t index = 0;
+    DumpReason reason{};
     bool queued = false;
   };
   using Clock = std::chrono::steady_clock;
@@ -36,6 +37,7 @@ class DumpSaver {
   void enqueue(const Saved& dump, const char* suffix);
   bool disk_has_room(uint64_t events);
   void start_converter();
+  void show_summaries();
 
   SegmentStore& store_;
   ConverterProcess converter_;
@@ -45,6 +47,7 @@ class DumpSaver {
   uint64_t ooms_ = 0;
   std::optional<Saved> latest_oom_;  // replaced by the next
   Clock::time_point latest_oom_time_;
+  std::vector<std::string> awaited_summaries_;  // of OOM dumps, from the converter
   bool queue_changed_ = false;
   bool warned_of_disk_ = false;
   bool warned_of_failure_ = false;

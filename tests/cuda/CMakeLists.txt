@@ -48,4 +48,5 @@ set(hooks ${PROJECT_SOURCE_DIR}/preload/hooks)
 add_plugin(unoptimised_loader ${hooks}/dlsym.S ${hooks}/loader.cpp ${hooks}/next_function.cpp no_cuda_hooks.cpp
            ${PROJECT_SOURCE_DIR}/preload/stacks/modules.cpp)
 target_link_libraries(unoptimised_loader format)
+target_link_options(unoptimised_loader PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_options(unoptimised_loader PRIVATE -O0)

@@ -1,4 +1,4 @@
-"""Calls cudaMalloc from many kinds of Python frame, and prints what Python itself says that the stacks were."""
+"""Calls cudaMalloc from many kinds of Python frame, and prints the stacks as Python itself sees them."""
 
 import asyncio
 import ctypes

@@ -21,7 +21,7 @@ class HeapTest : public testing::Test {
     shown_ += std::string(event.has(kSynthetic) ? "*" : "") + kNames[static_cast<int>(event.kind)] + " " +
               std::to_string(event.address) + "+" + std::to_string(event.size) + "; ";
   }};
-  CudaLayer cuda{heap};
+  CudaLayer cuda{heap, Layers::all};
 
  private:
   std::string shown_;

@@ -5,6 +5,10 @@ import json
 from harness import MIB, events, python_frames, script
 
 
+def node_of(event):
+    return next((frame["name"] for frame in event["frames"] if frame["filename"] == "autograd node"), None)
+
+
 def test_every_allocation_of_backward_has_its_node_and_lines(job):
     job.run(*script("autograd_lines"))
     allocations = events(job.convert(), "alloc")
@@ -13,14 +17,14 @@ def test_every_allocation_of_backward_has_its_node_and_lines(job):
     main_thread = allocations[0]["thread"]
     backward = [event for event in allocations if event["thread"] != main_thread]
     assert all("run_backward" in [name for _, name, _ in python_frames(e["frames"])] for e in backward)
-    (tanh,) = [event for event in backward if "TanhBackward0" in event["user_metadata"]]
+    (tanh,) = [event for event in backward if node_of(event) == "TanhBackward0"]
     assert tanh["size"] == 7 * 96 * 4
-    assert "autograd_lines.py" in tanh["forward_frames"][0] and "20" in tanh["forward_frames"][0]
-    linear = [event for event in backward if "AddmmBackward0" in event["user_metadata"]]
-    assert linear and all("linear.py" in event["forward_frames"][0] for event in linear)
+    assert tanh["forward_frames"][-1].endswith('autograd_lines.py", line 20, in forward\n')
+    linear = [event for event in backward if node_of(event) == "AddmmBackward0"]
+    assert linear and all("linear.py" in event["forward_frames"][-1] for event in linear)
 
     (after_failure,) = [event for event in allocations if event["size"] == 4321]
-    assert "forward_frames" not in after_failure
+    assert node_of(after_failure) is None
 
 
 def test_a_reference_cycle_is_reported_with_its_chain_and_stack(job):

@@ -118,7 +118,7 @@ def test_the_converter_is_detached_from_the_job(job):
         opened = {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}
         assert opened <= {"/dev/null", str(job.traces()[0] / "converter.log"), str(job.folder / "pid")}
         assert b"LD_PRELOAD" not in Path(f"/proc/{pid}/environ").read_bytes()
-        assert os.getpriority(os.PRIO_PROCESS, pid) > 0
+        wait_until(lambda: os.getpriority(os.PRIO_PROCESS, pid) > 0, "a low priority")
         stdout, _ = process.communicate("wait\n", timeout=60)
         assert "\n-1\n" in stdout  # the job has no child to wait for
     finally:

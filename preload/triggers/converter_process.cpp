@@ -41,7 +41,6 @@ void close_all_descriptors() {
 int launch_and_exit(void* argument) {
   const Launch& launch = *static_cast<const Launch*>(argument);
   setsid();
-  setpriority(PRIO_PROCESS, 0, kNiceness);
   close_all_descriptors();
   open("/dev/null", O_RDONLY);
   if (open(launch.log, O_WRONLY | O_CREAT | O_APPEND, 0666) < 0) open("/dev/null", O_WRONLY);
@@ -54,9 +53,11 @@ int launch_and_exit(void* argument) {
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   pid_t converter = 0;
-  return posix_spawn(&converter, launch.arguments[0], nullptr, &attributes,
-                     const_cast<char**>(launch.arguments.data()),
+  const int error = posix_spawn(&converter, launch.arguments[0], nullptr, &attributes, const_cast<char**>(launch.arguments.data()),
                      const_cast<char**>(launch.environment.data()));
+  // Only now: until the exec, the compactor waits for these two processes.
+  if (error == 0) setpriority(PRIO_PROCESS, converter, kNiceness);
+  return error;
 }
 
 std::string find_command(std::string_view search_path) {

@@ -60,17 +60,17 @@ ExitStatus run(std::vector<std::string> words) {
   }
   try {
     app.parse(std::vector(words.rbegin(), words.rend()));
-    if (command == known.end()) throw UsageError("the first word must be a command");
+    if (command == known.end()) throw UsageError("the first word must be a command; --help lists them");
     return command->run(arguments);
   } catch (const CLI::Success& request) {
     app.exit(request);
     return ExitStatus::done;
   } catch (const CLI::ParseError& error) {
     say(error.what());
+    say(command == known.end() ? "--help lists the commands" : "for example: " + command->example);
   } catch (const UsageError& error) {
     say(error.what());
   }
-  say(command == known.end() ? "--help lists the commands" : "for example: " + command->example);
   return ExitStatus::usage;
 }
 

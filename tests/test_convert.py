@@ -73,6 +73,7 @@ def test_steps_and_regions_are_metadata_and_annotations(job):
         *("START step 0", "START outer", "START inner", "END inner", "END step 0"),
         *("START step 1", "END outer", "END step 1"),
     ]
+    assert annotations("--steps", "1") == ["START outer", "START step 1", "END outer", "END step 1"]
     assert annotations("--last", "2") == ["START outer", "START step 1", "END outer", "END step 1"]
 
 
@@ -148,6 +149,14 @@ def test_a_saved_dump_converts_without_its_ring(job):
     job.command("convert", moved)
     assert allocations(load_checked(moved / "rank0_memory_snapshot.pickle")) == [11, 5000]
     assert json.loads(job.command("info", moved, "--json").stdout)["traces"][0]["ending"] == "dump"
+
+
+def test_a_dump_is_whole_while_the_job_writes_on_in_its_segment(job):
+    job.run(JOB, "keep=1", "dump=early", CONVERT="off")
+    with max(job.out.glob("early/*/*")).open("ab") as segment:
+        segment.write(b"half a chunk")
+    assert job.command("convert", job.out / "early").stderr == ""
+    assert live_sizes(job.dump("early")) == [1]
 
 
 def test_removing_an_old_dump_spares_the_newer_pickle_that_took_its_name(job):

@@ -15,10 +15,20 @@ Annotations::Track Annotations::track_of(const Event& marker) {
 
 void Annotations::open(const LiveState& state) {
   opened_us_ = state.time_us;
-  for (const Span& span : state.open_spans) apply(span.begin.event, span.begin.site, span.begin.index);
+  for (const Span& span : state.open_spans) under_way_.push_back(span.begin);
+}
+
+void Annotations::start_those_under_way() {
+  for (const Entry& begin : std::exchange(under_way_, {})) apply(begin.event, begin.site, begin.index);
 }
 
 void Annotations::apply(const Event& event, const SiteRef& site, uint64_t index) {
+  if (!under_way_.empty()) {
+    // A window that opens with a step holds nothing of the step before.
+    if (event.kind == Kind::step)
+      std::erase_if(under_way_, [](auto& e) { return e.event.kind == Kind::step; });
+    start_those_under_way();
+  }
   if (event.device >= 0) device_ = event.device;
   if (!is_marker(event.kind)) return;
   const std::string label = site ? site->label : "";
@@ -47,6 +57,7 @@ void Annotations::apply(const Event& event, const SiteRef& site, uint64_t index)
 }
 
 void Annotations::close(uint64_t time_us) {
+  start_those_under_way();
   while (!started_.empty()) end_innermost(started_.rbegin()->first, time_us);
 }
 

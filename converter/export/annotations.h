@@ -31,11 +31,13 @@ class Annotations {
   };
 
   static Track track_of(const Event& marker);
+  void start_those_under_way();
   void start(const Event& marker, std::string name);
   bool end_innermost(const Track& track, uint64_t time_us);
 
   SnapshotWriter& out_;
   const StepNames& steps_;
+  std::vector<Entry> under_way_;  // between open() and the first event
   std::multimap<Track, Started> started_;
   uint64_t opened_us_ = 0;
   int device_ = 0;  // the latest in use, since a marker has none

@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 #include <dwarf.h>
 
+#include <cstring>
 #include <filesystem>
 
 namespace gpumemtrace {
@@ -20,12 +21,13 @@ bool is_same_file(Dwfl_Module* module, const Code& code) {
   return !code.identity.empty() && code.identity == file_identity(code.path);
 }
 
-std::string demangled(const char* name) {
-  if (!name) return {};
+std::string demangled(const char* symbol) {
+  if (!symbol) return {};
+  std::string name(symbol, std::strcspn(symbol, "@"));  // without its version
   // The demangler would also read a C function named `f` as the type float.
-  if (!std::string_view(name).starts_with("_Z")) return name;
-  const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(name, nullptr, nullptr, nullptr),
-                                                    std::free);
+  if (!name.starts_with("_Z")) return name;
+  const std::unique_ptr<char, void (*)(void*)> text(
+      abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
   return text ? text.get() : name;
 }
 

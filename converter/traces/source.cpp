@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "format/facts.h"
 #include "format/values.h"
 
@@ -69,7 +71,7 @@ OpenTrace::OpenTrace(Source source) : Trace(source.folder), source_(std::move(so
 }
 
 std::vector<std::string> OpenTrace::losses() const {
-  // Only its own window matters to a dump, whose newest segment the job may be in the middle of writing.
+  // Only its own window matters to a dump.
   const EventRange needed = marker_ ? marker_->window : EventRange{0, UINT64_MAX};
   std::vector<std::string> sentences;
   uint64_t in_gaps = 0;
@@ -79,7 +81,10 @@ std::vector<std::string> OpenTrace::losses() const {
     sentences.push_back(
         fmt::format("{}: {} events are missing, from event {} on", folder(), gap.size(), gap.begin));
   }
-  if (marker_ && sentences.empty() && range().begin <= needed.begin) return {};
+  // The job may be in the middle of writing a dump's newest segment, which then looks cut short.
+  const auto is_cut = [](const std::string& complaint) { return complaint.ends_with("is cut short"); };
+  const bool window_is_whole = marker_ && sentences.empty() && range().begin <= needed.begin;
+  if (window_is_whole && std::all_of(damage().begin(), damage().end(), is_cut)) return {};
 
   sentences.insert(sentences.begin(), damage().begin(), damage().end());
   if (marker_) return sentences;

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "pickle_rules")
+pytest.register_assert_rewrite("cuda_books", "harness", "pickle_rules")
 
 from harness import Job  # noqa: E402
 

@@ -13,7 +13,8 @@ MODES = {
 
 
 def run(job, mode, env=None):
-    return run_and_compare(job, *script("other_allocators"), mode, plugin("pluggable_allocator"), env=env)
+    command = *script("other_allocators"), mode, plugin("pluggable_allocator")
+    return run_and_compare(job, *command, env=env, STEP_ON="api")
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -49,12 +49,12 @@ def test_a_leak_that_fills_the_device_comes_before_the_live_tensors(run):
     assert line_of("fills the device") in findings[0]["evidence"]
 
 
-def test_an_oom_in_the_forward_pass_blames_activations_and_the_users_line(run):
+def test_an_oom_in_the_forward_pass_names_the_users_line(run):
     report = run.json("report", "live_tensors")
     assert report["oom"]["line"].startswith(line_of("hidden layer"))
     assert report["step"] == 2
     assert report["lines"][0]["line"].startswith(line_of("hidden layer"))
-    assert "activation checkpointing" in report["findings"][0]["advice"]
+    assert "smaller micro-batch" in report["findings"][0]["advice"]
 
 
 def test_the_text_fits_a_screen_and_sets_the_largest_block_against_the_request(run):

@@ -29,7 +29,9 @@ def read_tables(folder, suffix):
 def test_peaks_equal_pytorchs_statistics(run, name, measure):
     report = run.json("report", name, "--peak-of", measure)
     assert report["bytes"][measure] == run.statistics(name)[f"{measure}_bytes.all.peak"]
-    assert report["parts"]["live_tensors"] == report["bytes"]["allocated"] == sum(report["categories"].values())
+    assert (
+        report["parts"]["live_tensors"] == report["bytes"]["allocated"] == sum(report["categories"].values())
+    )
 
 
 def test_categories_match_the_models_tensors(run):
@@ -41,12 +43,12 @@ def test_categories_match_the_models_tensors(run):
 
     assert sizes.pop(("parameters", "old")) == sorted(PARAMETERS)
     assert sizes.pop(("optimizer state", "old")) == sorted(2 * PARAMETERS)
-    assert sizes.pop(("gradients", "new")) == sorted(PARAMETERS)
+    assert sizes.pop(("gradients", "old")) == sizes.pop(("gradients", "new")) == sorted(PARAMETERS)
     assert sizes.pop(("activations", "new")) == [HIDDEN]
     assert {HIDDEN, BATCH, *PARAMETERS} <= set(sizes.pop(("temporaries", "new")))
     assert sizes.pop(("workspace", "old"))
-    # The batch, the loss and the gradient that backward() starts from.
-    assert {size for size in sizes.pop(("other", "old")) + sizes.pop(("other", "new"))} == {4, BATCH}
+    # The batch, the loss, its scratch space and the gradient that backward() starts from.
+    assert {size for size in sizes.pop(("other", "old")) + sizes.pop(("other", "new"))} == {4, 512, BATCH}
     assert not sizes
 
 
@@ -82,10 +84,14 @@ def test_the_tables_have_nemos_columns_and_orders(run):
     assert totals == sorted(totals, reverse=True) == [int(row["Bytes"]) for row in grouped]
     assert sum(totals) == sum(float(row["Size (GB)"]) * 2**30 for row in alive)
     assert sum(int(row["Repeat"]) for row in grouped) == len(alive)
-    assert sum(int(row["Block Bytes"]) for row in alive) == run.statistics("healthy")["allocated_bytes.all.peak"]
+    assert (
+        sum(int(row["Block Bytes"]) for row in alive) == run.statistics("healthy")["allocated_bytes.all.peak"]
+    )
 
     weights = [row for row in alive if row["Birth Step"] == "set-up"]
-    assert [(int(row["Bytes"]), row["Category"]) for row in weights] == [(n, "parameters") for n in PARAMETERS]
+    assert [(int(row["Bytes"]), row["Category"]) for row in weights] == [
+        (n, "parameters") for n in PARAMETERS
+    ]
     frames = [ast.literal_eval(line) for line in weights[0]["Stack Trace"].splitlines()]
     first = next(frame for frame in frames if frame["filename"].endswith(".py"))
     assert ast.literal_eval(weights[0]["First Python Frame"]) == first != frames[0]

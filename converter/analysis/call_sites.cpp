@@ -70,6 +70,7 @@ std::optional<Role> python_role(const ResolvedFrame& frame) {
     return Role::communication;
   }
   if (is_any(name, {"forward", "_call_impl", "training_step"})) return Role::forward;
+  if (name == "_make_grads") return Role::other;  // the ones that backward() starts from
   if (contains_any(file, {"/torch/autograd/"}) &&
       is_any(name, {"_engine_run_backward", "backward", "grad"})) {
     return Role::backward;

@@ -209,7 +209,7 @@ const char* advice_for(Category category) {
       "Shard the optimizer's state (ZeRO, FSDP), offload it, or use an 8-bit optimizer.",
       "Use a smaller micro-batch or activation checkpointing, and torch.no_grad() where nothing is trained.",
       "Shard the gradients (ZeRO-2, FSDP), and use zero_grad(set_to_none=True).",
-      "Work in chunks at the top lines, or use fused operators and optimizers.",
+      "Use a smaller micro-batch, work in chunks at the top lines, or use fused operators and optimizers.",
       "Use fewer streams and threads, since each has workspaces of its own, or cap their size.",
       "Use smaller buckets or fewer process groups; with DDP, set gradient_as_bucket_view=True.",
       "Free or shrink what the top lines allocate.",

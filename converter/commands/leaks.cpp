@@ -46,8 +46,8 @@ void describe(const Growth& growth, json& out) {
 
 std::string text_of(const Growth& growth) {
   if (!growth.is_judged()) {
-    return fmt::format("too short to tell: {} samples over {}, where it takes {}\n", growth.samples.size(),
-                       growth.span_name(), History::kEnoughSamples);
+    return fmt::format("too short to tell: {} gave {} of the {} samples that it takes\n", growth.span_name(),
+                       growth.samples.size(), History::kEnoughSamples);
   }
   if (growth.leaks.empty()) return fmt::format("nothing keeps growing over {}\n", growth.span_name());
   std::string text =

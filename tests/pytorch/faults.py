@@ -4,6 +4,7 @@ Tests find a line by the comment at its end. PyTorch's own statistics go to rank
 """
 
 import ctypes
+import functools
 import json
 import os
 import sys
@@ -17,10 +18,8 @@ from torch import nn
 MIB = 1 << 20
 STEPS = 12
 LIBC = ctypes.CDLL(None)
-
-
-def empty(size):
-    return torch.empty(size, dtype=torch.uint8, device="cuda")
+# Not a function of ours, so that a report names its caller's line.
+empty = functools.partial(torch.empty, dtype=torch.uint8, device="cuda")
 
 
 def raw_malloc(size):
@@ -158,7 +157,12 @@ def kept_handles():
 
     def create(step, loss):
         handle, properties = ctypes.c_uint64(), Properties(type=1, location=1)
-        arguments = ctypes.byref(handle), ctypes.c_size_t(2 * MIB), ctypes.byref(properties), ctypes.c_uint64()
+        arguments = (
+            ctypes.byref(handle),
+            ctypes.c_size_t(2 * MIB),
+            ctypes.byref(properties),
+            ctypes.c_uint64(),
+        )
         assert ctypes.CDLL("libcuda.so.1").cuMemCreate(*arguments) == 0  # handle
 
     train(create)
@@ -175,7 +179,10 @@ def leak_without_steps():
 
 def hostile_names():
     source = "def allocate(): return empty(64 * MIB)"
-    exec(compile(source, sys.argv[0] + "/=1+\"',\x1b[2J\n<img src=x onerror=alert(1)><!--<script>.py", "exec"), globals())
+    exec(
+        compile(source, sys.argv[0] + "/=1+\"',\x1b[2J\n<img src=x onerror=alert(1)><!--<script>.py", "exec"),
+        globals(),
+    )
     allocate.__code__ = allocate.__code__.replace(co_name="</script>", co_qualname="</script>")  # noqa: F821
     return allocate()  # noqa: F821
 

@@ -48,7 +48,7 @@ def test_categories_match_the_models_tensors(run):
     assert {HIDDEN, BATCH, *PARAMETERS} <= set(sizes.pop(("temporaries", "new")))
     assert sizes.pop(("workspace", "old"))
     # The batch, the loss, its scratch space and the gradient that backward() starts from.
-    assert {size for size in sizes.pop(("other", "old")) + sizes.pop(("other", "new"))} == {4, 512, BATCH}
+    assert set(sizes.pop(("other", "old")) + sizes.pop(("other", "new"))) == {4, 512, BATCH}
     assert not sizes
 
 

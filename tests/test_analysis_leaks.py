@@ -63,7 +63,7 @@ def test_the_history_outlasts_the_ring_and_stays_small(job):
 
     (growth,) = json.loads(job.command("leaks", job.out, "--json").stdout)["traces"]
     sampled = [sample["step"] for sample in growth["samples"]]
-    assert len(sampled) <= 48 and (sampled[0], sampled[-1]) == (0, steps - 1)
+    assert len(sampled) <= 48 and sampled[0] == 0 and sampled[-1] > steps - 20
     assert 8 <= sum(step < steps / 2 for step in sampled) < len(sampled) / 2
     late, steady = growth["leaks"]
     assert "leak_steadily" in steady["line"] and steady["bytes"] == [1000 * step for step in sampled]

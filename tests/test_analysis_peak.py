@@ -43,12 +43,12 @@ def test_categories_match_the_models_tensors(run):
 
     assert sizes.pop(("parameters", "old")) == sorted(PARAMETERS)
     assert sizes.pop(("optimizer state", "old")) == sorted(2 * PARAMETERS)
-    assert sizes.pop(("gradients", "new")) == sorted(PARAMETERS)
+    assert sizes.pop(("gradients", "old")) == sizes.pop(("gradients", "new")) == sorted(PARAMETERS)
     assert sizes.pop(("activations", "new")) == [HIDDEN]
     assert {HIDDEN, BATCH, *PARAMETERS} <= set(sizes.pop(("temporaries", "new")))
     assert sizes.pop(("workspace", "old"))
-    # The batch, the loss and the gradient that backward() starts from.
-    assert {size for size in sizes.pop(("other", "old")) + sizes.pop(("other", "new"))} == {4, BATCH}
+    # The batch, the loss, its scratch space and the gradient that backward() starts from.
+    assert set(sizes.pop(("other", "old")) + sizes.pop(("other", "new"))) == {4, 512, BATCH}
     assert not sizes
 
 

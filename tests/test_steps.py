@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from harness import DOWNLOADS, MIB, events, live_blocks, script
+from harness import DOWNLOADS, MIB, events, live_blocks, script, wait_until
 from planting import BASE, planted
 from puppet import freed_sizes, plant, play
 
@@ -191,6 +191,8 @@ def test_a_regions_name_stays_inside_the_output_folder(job):
 
 def test_a_job_killed_straight_after_a_trigger_leaves_its_dump(job):
     play(job, *steps_of("step", 3), "kill", STEPS=1, status=-signal.SIGKILL)
+    # A converter that was just being started keeps the job's lock until its exec.
+    wait_until(lambda: job.info()["traces"][0]["ending"] == "killed", "the job to be gone")
     job.command("convert", job.out)
     assert dump_folders(job) == ["final", "iteration_1", "weight"]
     assert freed_sizes(job.dump("iteration_1")) == [1001]

@@ -4,6 +4,7 @@ Tests find a line by the comment at its end. PyTorch's own statistics go to rank
 """
 
 import ctypes
+import functools
 import json
 import os
 import sys
@@ -17,10 +18,8 @@ from torch import nn
 MIB = 1 << 20
 STEPS = 12
 LIBC = ctypes.CDLL(None)
-
-
-def empty(size):
-    return torch.empty(size, dtype=torch.uint8, device="cuda")
+# Not a function of ours, so that a report names its caller's line.
+empty = functools.partial(torch.empty, dtype=torch.uint8, device="cuda")
 
 
 def raw_malloc(size):

@@ -102,7 +102,7 @@ Role role_of(const CallSite& site) {
 std::string line_of(const CallSite& site) {
   const ResolvedFrame* made_node = own_frame(site.forward);
   const ResolvedFrame* own = made_node ? made_node : own_frame(site.frames);
-  const std::string place = own ? frame_name(*own) : "(no stack)";
+  std::string place = own ? frame_name(*own) : "(no stack)";
   if (!site.site || site.site->label.empty()) return place;
   return fmt::format("{} {} {}", site.site->label, made_node ? "of" : "under", place);
 }

@@ -12,8 +12,9 @@ constexpr const char* kFooter =
     "`gpumemtrace COMMAND --help` gives a command's options and an example.";
 
 std::vector<Command> commands() {
-  return {run_command(), convert_command(), dump_command(), info_command(), analyze_command(), report_command(),
-          leaks_command(), diff_command(), doctor_command(), finish_command(), doctor_probe_command()};
+  return {run_command(),     convert_command(), dump_command(),        info_command(),
+          analyze_command(), report_command(),  leaks_command(),       diff_command(),
+          doctor_command(),  finish_command(),  doctor_probe_command()};
 }
 
 void declare(CLI::App& app, const Command& command, Arguments& arguments) {
@@ -28,8 +29,7 @@ void declare(CLI::App& app, const Command& command, Arguments& arguments) {
     if (!option.name.starts_with('-')) {
       parser.add_option_function<std::string>(names, store, option.help)->type_name("")->required();
     } else if (option.value.empty()) {
-      parser.add_flag_callback(
-          names, [store] { store(""); }, option.help);
+      parser.add_flag_callback(names, [store] { store(""); }, option.help);
     } else {
       CLI::Option* added = parser.add_option_function<std::string>(names, store, option.help);
       added->type_name(option.value);

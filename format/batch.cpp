@@ -22,7 +22,7 @@ void Batch::decode(std::string_view bytes) {
   ByteReader in(bytes);
   records = in.text();
   events.resize(in.count(kMaxBatchEvents));
-  for_each_event_field([&]<typename Field>(Field Event::*field) {
+  for_each_event_field([&]<typename Field>(Field Event::* field) {
     ByteReader column(in.text());
     uint64_t value = 0;
     for (Event& event : events) event.*field = static_cast<Field>(value += unzigzag(column.number()));

@@ -134,7 +134,7 @@ void CheckpointReader::read_part(std::string_view part) {
 Entry CheckpointReader::read_entry(ByteReader& in) const {
   Entry entry;
   ByteReader fields(in.text());
-  for_each_event_field([&]<typename Field>(Field Event::*field) {
+  for_each_event_field([&]<typename Field>(Field Event::* field) {
     entry.event.*field = static_cast<Field>(fields.signed_number());
   });
   entry.site = definitions_.site(entry.event.site);

@@ -53,7 +53,7 @@ void File::close() {
 }
 
 uint64_t File::size() const {
-  struct stat status {};
+  struct stat status{};
   if (fstat(fd_, &status) != 0) throw_errno("cannot read " + path_);
   return status.st_size;
 }

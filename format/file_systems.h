@@ -20,7 +20,7 @@ inline std::optional<std::string_view> file_system_unsafe_to_map(const std::stri
       {0xfe534d42, "SMB2"},  {0x5346414f, "AFS"},    {0x01021997, "9P"},   {0x65735546, "FUSE"},
       {0x9123683e, "Btrfs"}, {0x2fc12fc1, "ZFS"},
   };
-  struct statfs status {};
+  struct statfs status{};
   if (statfs(path.c_str(), &status) != 0) return "an unknown file system";
   for (const auto& [type, name] : kUnsafe) {
     if (type == static_cast<uint32_t>(status.f_type)) return name;

@@ -174,14 +174,17 @@ void LiveState::request_free(Entry& block) {
 
 void LiveState::count_cycle(const Entry& block, const SiteRef& free_site) {
   // Native frames change as the interpreter specialises its code.
-  const auto line_of = [](const Entry& of) { return of.site && of.site->python ? of.site->python->digest : Digest(); };
+  const auto line_of = [](const Entry& of) {
+    return of.site && of.site->python ? of.site->python->digest : Digest();
+  };
   const std::string chain = free_site ? free_site->label : "";
   auto cycle = std::find_if(cycles.begin(), cycles.end(), [&](const Cycle& known) {
     return known.chain == chain && line_of(known.first_block) == line_of(block);
   });
   if (cycle == cycles.end()) {
     if (cycles.size() >= kMaxCycles) {
-      cycles.erase(std::min_element(cycles.begin(), cycles.end(), [](auto& a, auto& b) { return a.freed.bytes < b.freed.bytes; }));
+      cycles.erase(std::min_element(cycles.begin(), cycles.end(),
+                                    [](auto& a, auto& b) { return a.freed.bytes < b.freed.bytes; }));
     }
     cycle = cycles.insert(cycles.end(), {block, chain, {}});
   }

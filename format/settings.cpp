@@ -12,7 +12,7 @@ constexpr const char* kSwitch = "on or off";
 
 template <typename Field, typename Value>
 bool assign(Field& field, const std::optional<Value>& value) {
-  if (value) field = *value;
+  if (value) field = *value;  // NOLINT(bugprone-optional-value-conversion): most fields are plain
   return value.has_value();
 }
 

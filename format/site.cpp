@@ -56,7 +56,7 @@ SiteRef make_site(Site site) {
 }
 
 std::string file_identity(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0) return {};
   return "size " + std::to_string(status.st_size) + " modified " + std::to_string(status.st_mtim.tv_sec) +
          "." + std::to_string(status.st_mtim.tv_nsec);

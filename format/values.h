@@ -20,8 +20,8 @@ struct NumberRange {
 
 std::string_view trimmed(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);  // without empty pieces
-std::string keyword(std::string_view text);                    // trimmed, in lower case
-std::vector<std::string> keyword_list(std::string_view text);  // separated by commas
+std::string keyword(std::string_view text);                                  // trimmed, in lower case
+std::vector<std::string> keyword_list(std::string_view text);                // separated by commas
 
 std::optional<int64_t> parse_count(std::string_view text);  // from 0 to 2^62
 std::optional<bool> parse_switch(std::string_view text);

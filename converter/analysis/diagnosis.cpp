@@ -22,10 +22,12 @@ std::vector<Finding> leak_findings(const Growth& growth) {
   std::vector<Finding> findings;
   if (!growth.cycles.empty()) {
     const Garbage& worst = growth.cycles.front();
-    findings.push_back({"reference_cycle", worst.freed.bytes,
-                        fmt::format("A reference cycle: in all, {} from {} was freed only when Python's collector ran.{}",
-                                    format_size(worst.freed.bytes), worst.site->line, worst.chain.empty() ? "" : " The cycle is " + worst.chain + "."),
-                        "Break the cycle, or make one of its references weak. `gpumemtrace leaks` lists all cycles."});
+    findings.push_back(
+        {"reference_cycle", worst.freed.bytes,
+         fmt::format("A reference cycle: in all, {} from {} was freed only when Python's collector ran.{}",
+                     format_size(worst.freed.bytes), worst.site->line,
+                     worst.chain.empty() ? "" : " The cycle is " + worst.chain + "."),
+         "Break the cycle, or make one of its references weak. `gpumemtrace leaks` lists all cycles."});
   }
   if (!growth.by_step && growth.span_us() < kShortestLeakUs) return findings;
   for (const Leak& leak : growth.leaks) {

@@ -15,7 +15,7 @@ constexpr uint64_t kLeastDeviations = 5;  // median absolute deviations
 
 std::vector<Change> changes(const std::vector<Group>& before, const std::vector<Group>& after) {
   std::map<Digest, Change> by_stack;
-  const auto add = [&](const std::vector<Group>& groups, Amount Change::*side) {
+  const auto add = [&](const std::vector<Group>& groups, Amount Change::* side) {
     for (const Group& group : groups) {
       Change& change =
           by_stack.try_emplace(group.site->identity, Change{group.site, group.category}).first->second;

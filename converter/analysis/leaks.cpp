@@ -92,8 +92,10 @@ std::vector<Leak> merged_series(const History& history, CallSites& sites) {
 Growth::Growth(const LiveState& state, CallSites& sites)
     : by_step(state.over_time.samples.size() < History::kEnoughSamples &&
               state.over_steps.samples.size() > 1) {
-  for (const Cycle& cycle : state.cycles) cycles.push_back({&sites.of(cycle.first_block.site), cycle.chain, cycle.freed});
-  std::stable_sort(cycles.begin(), cycles.end(), [](auto& a, auto& b) { return a.freed.bytes > b.freed.bytes; });
+  for (const Cycle& cycle : state.cycles)
+    cycles.push_back({&sites.of(cycle.first_block.site), cycle.chain, cycle.freed});
+  std::stable_sort(cycles.begin(), cycles.end(),
+                   [](auto& a, auto& b) { return a.freed.bytes > b.freed.bytes; });
 
   const History& history = by_step ? state.over_steps : state.over_time;
   samples = history.samples;

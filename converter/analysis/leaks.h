@@ -36,7 +36,7 @@ struct Growth {
 
   bool by_step = false;
   std::vector<History::Sample> samples;
-  std::vector<Leak> leaks;  // fastest first
+  std::vector<Leak> leaks;      // fastest first
   std::vector<Garbage> cycles;  // largest first
 };
 

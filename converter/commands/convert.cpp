@@ -99,14 +99,15 @@ ExitStatus convert(const Selection& selection, const Conversion& conversion) {
 }
 
 Command convert_command() {
-  return {.name = "convert",
-          .summary = "Write pickles for https://pytorch.org/memory_viz",
-          .example = "gpumemtrace convert gpumemtrace-out --steps 2-5 --rank 0 -o steps.pickle",
-          .options = window_options(
-              {{"--output", "OUT", "A folder, or a .pickle file for one rank (default: PATH/final)", "-o"},
-               {"--layers", "WHICH", "all (default), torch (its allocator alone) or pinned (host memory alone)"},
-               {"--categories", "", "Colour the viewer's plot by category, instead of by block"}}),
-          .run = run_convert};
+  return {
+      .name = "convert",
+      .summary = "Write pickles for https://pytorch.org/memory_viz",
+      .example = "gpumemtrace convert gpumemtrace-out --steps 2-5 --rank 0 -o steps.pickle",
+      .options = window_options(
+          {{"--output", "OUT", "A folder, or a .pickle file for one rank (default: PATH/final)", "-o"},
+           {"--layers", "WHICH", "all (default), torch (its allocator alone) or pinned (host memory alone)"},
+           {"--categories", "", "Colour the viewer's plot by category, instead of by block"}}),
+      .run = run_convert};
 }
 
 }  // namespace gpumemtrace

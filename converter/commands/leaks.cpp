@@ -63,7 +63,8 @@ std::string cycles_text(const Growth& growth) {
   std::string text;
   for (size_t i = 0; i < std::min(kMaxLeaksShown, growth.cycles.size()); ++i) {
     const Garbage& cycle = growth.cycles[i];
-    text += fmt::format("  a reference cycle held {} in {} blocks: {}\n", format_size(cycle.freed.bytes), cycle.freed.blocks, printable(cycle.site->line));
+    text += fmt::format("  a reference cycle held {} in {} blocks: {}\n", format_size(cycle.freed.bytes),
+                        cycle.freed.blocks, printable(cycle.site->line));
     if (!cycle.chain.empty()) text += fmt::format("    {}\n", printable(cycle.chain));
     text += innermost_calls(*cycle.site);
   }

@@ -37,7 +37,7 @@ std::set<fs::path> subfolders(const fs::path& folder) {
 }
 
 uint64_t modified_us(const fs::path& path) {
-  struct stat status {};
+  struct stat status{};
   return stat(path.c_str(), &status) == 0 ? (status.st_mtim.tv_sec + 1) * 1'000'000 : 0;
 }
 

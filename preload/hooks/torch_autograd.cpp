@@ -20,10 +20,10 @@
 #define THREAD_NUMBER "_ZN2at14RecordFunction15currentThreadIdEv"
 #define EXECUTE "_ZN5torch8autograd6Engine23execute_with_graph_taskERKSt10shared_ptrINS0_9GraphTaskEE"
 #define EXECUTE_SHARED_NODE EXECUTE "S2_INS0_4NodeEEONS0_11InputBufferE"
-#define EXECUTE_INTRUSIVE_NODE                                                                      \
-  EXECUTE                                                                                           \
-      "N3c1013intrusive_ptrINS0_4NodeENS7_6detail34intrusive_target_default_null_typeIS9_EEEEONS0_" \
-      "11InputBufferE"
+#define EXECUTE_INTRUSIVE_NODE                                                                  \
+  EXECUTE                                                                                       \
+  "N3c1013intrusive_ptrINS0_4NodeENS7_6detail34intrusive_target_default_null_typeIS9_EEEEONS0_" \
+  "11InputBufferE"
 #define EVALUATE                                                                                  \
   "_ZN5torch8autograd6Engine17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_4NodeERNS0_" \
   "11InputBufferERKS2_INS0_10ReadyQueueEE"

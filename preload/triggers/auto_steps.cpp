@@ -101,7 +101,8 @@ void range_ended(std::string_view name) {
   ThreadState& thread = this_thread();
   const bool stepped = name.starts_with(kOptimizerRange)
                            ? --thread.optimizer_depth == 0 && !thread.optimizer_failed
-                           : name.starts_with(kZeroGradRange) && !optimizer_steps_show && gradients_await_zeroing.exchange(false);
+                           : name.starts_with(kZeroGradRange) && !optimizer_steps_show &&
+                                 gradients_await_zeroing.exchange(false);
   if (Counter* running = stepped ? counter.load() : nullptr) {
     check_rank();
     running->optimizer_stepped();

@@ -53,8 +53,9 @@ int launch_and_exit(void* argument) {
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   pid_t converter = 0;
-  const int error = posix_spawn(&converter, launch.arguments[0], nullptr, &attributes, const_cast<char**>(launch.arguments.data()),
-                     const_cast<char**>(launch.environment.data()));
+  const int error =
+      posix_spawn(&converter, launch.arguments[0], nullptr, &attributes,
+                  const_cast<char**>(launch.arguments.data()), const_cast<char**>(launch.environment.data()));
   // Only now: until the exec, the compactor waits for these two processes.
   if (error == 0) setpriority(PRIO_PROCESS, converter, kNiceness);
   return error;
@@ -65,7 +66,8 @@ std::string find_command(std::string_view search_path) {
   if (settings().converter.empty()) {
     const auto own = module_at(reinterpret_cast<uintptr_t>(&find_command));
     if (own) candidates = {parent_of(parent_of(own->code->path)) + "/bin/gpumemtrace"};
-    for (const std::string_view folder : split(search_path, ':')) candidates.push_back(std::string(folder) + "/gpumemtrace");
+    for (const std::string_view folder : split(search_path, ':'))
+      candidates.push_back(std::string(folder) + "/gpumemtrace");
   }
   for (const std::string& candidate : candidates) {
     if (access(candidate.c_str(), X_OK) == 0) return candidate;

@@ -24,7 +24,9 @@ bool is_built_in(std::string_view folder) {
 }  // namespace
 
 std::string range_text(NumberRange range) {
-  return std::to_string(range.first) + (range.last == range.first ? "" : "-" + std::to_string(range.last));
+  std::string text = std::to_string(range.first);
+  if (range.last != range.first) text.append("-").append(std::to_string(range.last));
+  return text;
 }
 
 std::string folder_for_steps(NumberRange steps) { return std::string(kIteration) + range_text(steps); }

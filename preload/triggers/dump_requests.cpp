@@ -43,7 +43,7 @@ void on_signal(int number, siginfo_t* info, void* context) {
 // Puts our handler in front of whichever the host has installed since, with that one's flags and mask.
 void stay_installed() {
   const int number = settings().dump_on.signal ? settings().signal : 0;
-  struct sigaction action {};
+  struct sigaction action{};
   if (number == 0 || sigaction(number, nullptr, &action) != 0 || action.sa_sigaction == on_signal) return;
   struct sigaction& spare = host_actions[host_action == &host_actions[0]];
   spare = action;

@@ -164,7 +164,7 @@ void DumpSaver::enqueue(const Saved& dump, const char* suffix) {
 }
 
 bool DumpSaver::disk_has_room(uint64_t events) {
-  struct statvfs disk {};
+  struct statvfs disk{};
   if (statvfs(settings().dir.c_str(), &disk) != 0 || disk.f_blocks == 0) return true;
   const uint64_t free_bytes = uint64_t{disk.f_bavail} * disk.f_frsize;
   if (free_bytes >= kDiskReserveBytes + (settings().convert ? events * kPickleBytesPerEvent : 0)) return true;
@@ -176,7 +176,8 @@ bool DumpSaver::disk_has_room(uint64_t events) {
 }
 
 void DumpSaver::start_converter() {
-  if (std::exchange(queue_changed_, false) && !converter_.finish_dumps_of(store_.folder())) awaited_summaries_.clear();
+  if (std::exchange(queue_changed_, false) && !converter_.finish_dumps_of(store_.folder()))
+    awaited_summaries_.clear();
 }
 
 void DumpSaver::show_summaries() {

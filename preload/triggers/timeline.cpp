@@ -138,7 +138,7 @@ void Timeline::end_region() {
   const auto innermost = std::find_if(regions_.rbegin(), regions_.rend(),
                                       [](const Region& r) { return r.thread == this_thread().id; });
   if (innermost == regions_.rend()) return;
-  const Region region = *innermost;
+  const Region region = std::move(*innermost);
   const uint64_t end = record({.kind = Kind::region_end}, region.name) + 1;
   regions_.erase(std::next(innermost).base());
   if (settings().dump_on.region) dump(DumpReason::region, {region.begin, end}, folder_for_name(region.name));

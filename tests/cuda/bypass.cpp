@@ -45,6 +45,5 @@ extern "C" void take_cupti() {
   void* subscriber = nullptr;
   const auto subscribe =
       reinterpret_cast<Subscribe>(dlsym(dlopen("libcupti.so.13", RTLD_NOW), "cuptiSubscribe"));
-  OK(subscribe(
-      &subscriber, [] {}, nullptr));
+  OK(subscribe(&subscriber, [] {}, nullptr));
 }

@@ -12,7 +12,7 @@
 int main(int /*argc*/, char** argv) {
   auto* returned =
       static_cast<volatile uint64_t*>(mmap(nullptr, 8, PROT_WRITE, MAP_SHARED, open(argv[1], O_RDWR), 0));
-  std::mt19937_64 random_bits(1);  // NOLINT: the same in every run
+  std::mt19937_64 random_bits(1);
   for (uint64_t size = 1;; ++size) {
     void* pointer = nullptr;
     cudaMalloc(&pointer, size);

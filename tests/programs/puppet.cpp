@@ -16,7 +16,7 @@
 namespace {
 
 std::map<uint64_t, void*> by_size;
-std::mt19937_64 random_bits(1);  // NOLINT: the same in every run
+std::mt19937_64 random_bits(1);
 
 // Random sizes and names do not compress, so they fill the ring quickly. All of it is freed again.
 void churn(uint64_t rounds) {

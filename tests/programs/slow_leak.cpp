@@ -16,7 +16,7 @@
 }
 
 int main(int /*argc*/, char** argv) {
-  const int steps = std::atoi(argv[1]);
+  const long steps = std::strtol(argv[1], nullptr, 10);
   std::mt19937 random;
   void* pointer = nullptr;
   bool ok = cudaMalloc(&pointer, 1) == cudaSuccess;

@@ -10,7 +10,9 @@ namespace {
 constexpr uint64_t kMiB = 1 << 20;
 
 void apply(LiveState& state, Kind kind, uint64_t address, uint64_t size, const SiteRef& site = nullptr) {
-  state.apply({.address = address, .size = size, .rounded = (size + 511) / 512 * 512, .device = 0, .kind = kind}, site);
+  state.apply(
+      {.address = address, .size = size, .rounded = (size + 511) / 512 * 512, .device = 0, .kind = kind},
+      site);
 }
 
 std::map<uint64_t, uint64_t> segment_sizes(const LiveState& state) {
@@ -50,12 +52,14 @@ TEST(LiveState, ThinsOldStepsAndKeepsTheFirstAndTheNewest) {
 }
 
 TEST(Checkpoint, RestoresAStateOfSeveralParts) {
-  const SiteRef site = make_site({.python = make_stack({{make_code({.python_minor = 12, .path = "a.py"}), 4, true}})});
+  const SiteRef site =
+      make_site({.python = make_stack({{make_code({.python_minor = 12, .path = "a.py"}), 4, true}})});
   LiveState state;
   state.facts["rank"] = "3";
   state.apply({.size = 7, .kind = Kind::step}, nullptr);
   for (uint64_t block = 1; block <= 100'000; ++block) apply(state, Kind::alloc, block * 512, 100, site);
-  state.apply({.address = 512, .flags = flag::kByCycleCollector, .device = 0, .kind = Kind::free_requested}, make_site({.label = "a -> a"}));
+  state.apply({.address = 512, .flags = flag::kByCycleCollector, .device = 0, .kind = Kind::free_requested},
+              make_site({.label = "a -> a"}));
 
   const Checkpoint checkpoint = make_checkpoint(state);
   EXPECT_GT(checkpoint.parts.size(), 1U);

@@ -26,21 +26,24 @@ TEST(Settings, HaveTheDocumentedDefaults) {
 }
 
 TEST(Settings, TakeValuesAsPeopleTypeThem) {
-  const Settings settings =
-      settings_from({"GPUMEMTRACE_STEPS= 3 , 10 - 12,\r", "GPUMEMTRACE_CONVERT=False", "GPUMEMTRACE_DIR= My Out",
-                     "GPUMEMTRACE_STEP_ON=NVTX: My:Step", "GPUMEMTRACE_DUMP_ON=OOM, exit"});
+  const Settings settings = settings_from({"GPUMEMTRACE_STEPS= 3 , 10 - 12,\r", "GPUMEMTRACE_CONVERT=False",
+                                           "GPUMEMTRACE_DIR= My Out", "GPUMEMTRACE_STEP_ON=NVTX: My:Step",
+                                           "GPUMEMTRACE_DUMP_ON=OOM, exit"});
   EXPECT_EQ(settings.steps, (std::vector<NumberRange>{{3, 3}, {10, 12}}));
   EXPECT_FALSE(settings.convert);
   EXPECT_EQ(settings.dir, " My Out");
   EXPECT_EQ(settings.step_name, "My:Step");
-  EXPECT_TRUE(settings.dump_on.oom && settings.dump_on.exit && settings.dump_on.weight && !settings.dump_on.signal);
+  EXPECT_TRUE(settings.dump_on.oom && settings.dump_on.exit && settings.dump_on.weight &&
+              !settings.dump_on.signal);
 }
 
 TEST(Settings, KeepTheDefaultForABadValue) {
-  for (const char* bad : {"GPUMEMTRACE_RING=3MiB", "GPUMEMTRACE_RING=nan", "GPUMEMTRACE_RING=-8M", "GPUMEMTRACE_RING=8 MiBs",
-                          "GPUMEMTRACE_RING=99999999999T", "GPUMEMTRACE_STEPS=5-2", "GPUMEMTRACE_STEPS=2-", "GPUMEMTRACE_SIGNAL=KILL",
-                          "GPUMEMTRACE_SIGNAL=11", "GPUMEMTRACE_SIGNAL=RTMIN+99", "GPUMEMTRACE_STEP_ON=nvtx",
-                          "GPUMEMTRACE_MARKS_PER_STEP=0", "GPUMEMTRACE_DUMP_ON=exit,never", "GPUMEMTRACE_ring=8M"}) {
+  for (const char* bad :
+       {"GPUMEMTRACE_RING=3MiB", "GPUMEMTRACE_RING=nan", "GPUMEMTRACE_RING=-8M", "GPUMEMTRACE_RING=8 MiBs",
+        "GPUMEMTRACE_RING=99999999999T", "GPUMEMTRACE_STEPS=5-2", "GPUMEMTRACE_STEPS=2-",
+        "GPUMEMTRACE_SIGNAL=KILL", "GPUMEMTRACE_SIGNAL=11", "GPUMEMTRACE_SIGNAL=RTMIN+99",
+        "GPUMEMTRACE_STEP_ON=nvtx", "GPUMEMTRACE_MARKS_PER_STEP=0", "GPUMEMTRACE_DUMP_ON=exit,never",
+        "GPUMEMTRACE_ring=8M"}) {
     const Settings settings = settings_from({bad}, 1);
     EXPECT_EQ(settings.ring_bytes, 256U << 20);
     EXPECT_EQ(settings.signal, SIGRTMIN + 7);
@@ -49,7 +52,8 @@ TEST(Settings, KeepTheDefaultForABadValue) {
 }
 
 TEST(Values, SizesAndSignalsHaveSeveralSpellings) {
-  for (const char* size : {"64M", "64MB", " 64 MiB ", "64mi", "0.0625G", "67108864"}) EXPECT_EQ(parse_size(size), 64U << 20) << size;
+  for (const char* size : {"64M", "64MB", " 64 MiB ", "64mi", "0.0625G", "67108864"})
+    EXPECT_EQ(parse_size(size), 64U << 20) << size;
   for (const char* signal : {"usr2", "SIGUSR2", "12"}) EXPECT_EQ(parse_signal(signal), SIGUSR2) << signal;
   EXPECT_EQ(parse_signal("SIGRTMAX - 1"), SIGRTMAX - 1);
   EXPECT_EQ(format_size(1023), "1023 B");

@@ -31,7 +31,7 @@ decltype(&cuptiActivityGetNextRecord) next_record;
 decltype(&cuptiActivityFlushAll) flush_all;
 pid_t subscribed_pid;
 
-constinit thread_local Visit open_visit;
+constinit thread_local Visit open_visit{};
 constinit thread_local bool in_call = false;
 
 void on_driver_call(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* details) {

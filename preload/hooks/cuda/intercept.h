@@ -1,6 +1,7 @@
 // The code that table.cpp makes for each row, from the function's own type.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -59,15 +60,14 @@ template <typename... Parameter, void (*handler)(const Call&, Parameter...)>
 struct Handle<handler> {
   template <size_t count>
   static constexpr bool fits(const std::array<size_t, count>& sizes) {
-    [[maybe_unused]] size_t index = 0;
-    return ((index < count && sizes[index++] == sizeof(Parameter)) && ...);
+    constexpr std::array<size_t, sizeof...(Parameter)> kDeclared = {sizeof(Parameter)...};
+    return kDeclared.size() <= count && std::equal(kDeclared.begin(), kDeclared.end(), sizes.begin());
   }
 
   static void with(const Call& call, [[maybe_unused]] Hook::Arguments arguments) {
     [&]<size_t... index>(std::index_sequence<index...>) {
       handler(call, read<Parameter>(arguments[index])...);
-    }
-    (std::index_sequence_for<Parameter...>());
+    }(std::index_sequence_for<Parameter...>());
   }
 
   template <typename Value>

@@ -10,8 +10,7 @@
 
 namespace {
 
-#define NAMED(name) \
-  { CUPTI_DRIVER_TRACE_CBID_##name, #name }
+#define NAMED(name) {CUPTI_DRIVER_TRACE_CBID_##name, #name}
 const auto& names = *new std::map<uint32_t, const char*>{
     NAMED(cuMemAlloc_v2), NAMED(cuMemAllocPitch_v2), NAMED(cuMemFree_v2), NAMED(cuMemCreate),
     NAMED(cuMemRelease),  NAMED(cuMemMap),           NAMED(cuMemUnmap),   NAMED(cuMemRetainAllocationHandle)};

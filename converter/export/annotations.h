@@ -23,6 +23,7 @@ class Annotations {
     uint32_t thread = 0;
     uint64_t id = 0;
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees a null pointer in the generated comparison.
     auto operator<=>(const Track&) const = default;
   };
   struct Started {

@@ -19,6 +19,7 @@ struct ResolvedFrame {
   std::string module;  // the path of a native frame's binary
   bool python = false;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees a null pointer in the generated comparison.
   auto operator<=>(const ResolvedFrame&) const = default;
 };
 

@@ -103,7 +103,7 @@ class Job {
 }  // namespace
 }  // namespace gpumemtrace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   if (argc < 4) return 2;
   const auto has = [&](std::string_view word) { return std::count(argv + 4, argv + argc, word) != 0; };
   gpumemtrace::Job job(argv[1], std::strtoull(argv[2], nullptr, 10));
@@ -120,4 +120,7 @@ int main(int argc, char** argv) {
   for (const auto& [address, block] : state.blocks) std::printf("%lu %lu\n", address, block.event.size);
   for (const auto& [key, held] : state.cuda_allocations)
     std::printf("%lu %lu\n", key.second, held.event.size);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }

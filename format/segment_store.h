@@ -30,6 +30,7 @@ class SegmentStore {
   bool wants_rotation() const;
   // A checkpoint can be so large that keeping the state takes more than the budget.
   bool state_exceeds_budget() const { return 2 * checkpoint_bytes_ > budget_; }
+  bool over_budget() const { return total_bytes_ > budget_; }
   // Segments with this event or later ones stay, whatever the budget.
   void hold_from(uint64_t event) { held_from_ = event; }
   const std::deque<StoredSegment>& segments() const { return segments_; }

@@ -1,6 +1,7 @@
 """A Python line for backward's allocations, and memory that only the cycle collector frees."""
 
 import json
+import sys
 
 from harness import MIB, events, python_frames, script
 
@@ -40,6 +41,23 @@ def test_a_reference_cycle_is_reported_with_its_chain_and_stack(job):
     assert (cycle["blocks"], cycle["bytes"]) == (3, 15 * MIB)
     assert "make_cycle.py:12" in job.command("leaks", job.out).stdout
     assert "reference cycle" in job.command("report", job.out).stdout
+
+
+def test_the_search_for_cycles_leaves_other_threads_alone(job):
+    code = """if True:
+        import gc, threading, time, torch
+        tensor = torch.empty(1, device="cuda")
+        def slowly(count):
+            for number in range(count):
+                time.sleep(0.001)
+                yield [number]
+        thread = threading.Thread(target=lambda: print(sum(len(tuple(slowly(15))) for _ in range(40))))
+        thread.start()
+        while thread.is_alive():
+            young = [torch.empty(0), [[] for _ in range(500)]]
+            gc.collect(1)
+    """
+    assert job.run(sys.executable, "-c", code, CYCLES="on").stdout == "600\n"
 
 
 def test_a_job_without_cycles_gets_no_such_report(job):

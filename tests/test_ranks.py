@@ -53,10 +53,11 @@ def test_two_torchrun_ranks(job):
 
 @pytest.mark.parametrize("method", ["spawn", "fork"])
 def test_workers_whose_ranks_only_torch_distributed_knows(job, method):
-    job.run(*script("spawn_workers"), method, env={"GLOO_SOCKET_IFNAME": "lo"})
-    assert len(job.traces()) == 2
-    job.command("convert", job.out)
-    assert [planted(job.dump("final", rank)) for rank in range(2)] == [[0, 10], [1, 11]]
+    env = {"GLOO_SOCKET_IFNAME": "lo", "SLURM_PROCID": "0"}  # as in a batch script
+    job.run(*script("spawn_workers"), method, env=env, RANKS="1", DUMP_ON="exit")
+    assert trace_ranks(job) == ["rank1"]
+    assert planted(job.dump("final", 1)) == [1, 11]
+    assert job.info()["traces"][0]["ending"] == "exited"
 
 
 def test_a_rank_set_after_the_start(job):

@@ -43,14 +43,14 @@ def test_an_unmodified_script(job):
     assert sorted(b["requested_size"] for b in weights) == [256, 256, 16384, 16384]
 
 
-@pytest.mark.parametrize("style", ["nested", "chained", "thread"])
+@pytest.mark.parametrize("style", ["nested", "chained", "thread", "closure"])
 def test_one_step_for_each_iteration(job, style):
     job.run(*script("train"), style, STEPS="0,3")
     for step in (0, 3):
         window = job.dump(f"iteration_{step}")
         assert planted(window) == [step]
         assert annotations(window).count(("END", "Optimizer.step#AdamW.step")) == (
-            1 if style == "thread" else 2
+            2 if style in ("nested", "chained") else 1
         )
     assert [step["number"] for step in job.info()["traces"][0]["steps"]] == list(range(6))
 
@@ -141,6 +141,20 @@ def test_a_repeated_number_is_dumped_at_its_first_occurrence(job):
     play(job, *[line for i in range(6) for line in (f"step {i % 3}", plant(1000 + i))], STEPS="1-2")
     assert freed_sizes(job.dump("iteration_1-2")) == [1001, 1002]
     assert freed_sizes(job.convert("--steps", "1-2")) == [1004, 1005]
+
+
+def test_the_same_number_for_each_micro_batch_is_one_step(job):
+    lines = [line for i in range(8) for line in (f"step {i // 2 % 3}", plant(1000 + i))]
+    stderr = play(job, *lines, STEPS="1-5").stderr
+    assert freed_sizes(job.dump("iteration_1-5")) == [1002, 1003, 1004, 1005]
+    assert "went back after 2" in stderr
+
+
+def test_a_name_that_is_no_method_leaves_the_job_alone(job):
+    code = "import sys; sys.meta_path.insert(1, type('OldFinder', (), {'find_module': lambda *_: None})())\n"
+    code += "import json\nclass Mine(json.JSONEncoder): pass"
+    result = job.run(sys.executable, "-W", "ignore", "-c", code, STEP_ON="python:json.JSONEncoder")
+    assert result.stderr.count("not a function or method") == 1
 
 
 def test_a_window_larger_than_the_ring_is_whole(job):

@@ -115,3 +115,18 @@ def test_python_frames_equal_the_interpreters_own_and_sit_among_the_native_ones(
     assert names.index("ffi_call") < names.index("allocate")
     assert names.index("spread_out") - names.index("<lambda>") > 1, "sorted() lies between them"
     assert "_PyEval_EvalFrameDefault" not in names
+
+
+def test_a_library_without_a_build_id_that_is_replaced_while_loaded_gives_offsets(job):
+    for name in ("first", "wrong"):
+        source = (
+            f"int cudaMalloc(void**, long); int {name}(void) {{ void* p; return 1 + cudaMalloc(&p, 5); }}"
+        )
+        compiler = ["cc", "-xc", "-", "-g", "-shared", "-fPIC", "-Wl,--build-id=none", "-o", f"{name}.so"]
+        subprocess.run(compiler, input=source, text=True, cwd=job.folder, check=True)
+    code = (
+        "import ctypes, os; old = ctypes.CDLL('./first.so'); os.rename('wrong.so', 'first.so'); old.first()"
+    )
+    job.run(sys.executable, "-c", code)
+    (event,) = events(job.convert(), "alloc")
+    assert event["frames"][0]["name"].startswith("first.so+0x")

@@ -181,6 +181,10 @@ void fill_slots(const NvtxExportTableCallbacks& callbacks) {
 }  // namespace
 
 void claim_injection_slot() {
+  // After the timeline's own handlers, because start() takes the two locks in this order.
+  const auto unlock = [] { shared().mutex.unlock(); };
+  pthread_atfork([] { shared().mutex.lock(); }, unlock, unlock);
+
   const auto own = module_at(reinterpret_cast<uintptr_t>(&claim_injection_slot));
   if (!own) return;
   const char* holder = std::getenv(kSlotVariable);

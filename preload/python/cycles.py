@@ -7,6 +7,8 @@ about the collection, and the recorder reports only memory that then really is f
 import collections
 import ctypes
 import gc
+import itertools
+import operator
 import sys
 import types
 from collections.abc import Callable, Iterable
@@ -29,6 +31,28 @@ def reach(edges: Graph, starts: Iterable[int]) -> dict[int, int]:
                 came_from[following] = node
                 queue.append(following)
     return came_from
+
+
+def collectable_objects(oldest: int) -> dict[int, Any]:
+    """The objects of those generations, by id, without any tuple that another thread is still building.
+
+    That thread would fail on finding a second reference. So tuples are dropped within one call that runs no
+    Python code and keeps the GIL, and only those that another object refers to are taken back.
+    """
+    generations = map(gc.get_objects, range(oldest + 1))
+    padding = itertools.repeat(None, 200)  # pushes the last tuples out of tee's buffer
+    items, copies = itertools.tee(itertools.chain(itertools.chain.from_iterable(generations), padding))
+    is_other = map(operator.is_not, map(type, copies), itertools.repeat(tuple))
+    found = list(itertools.compress(items, is_other))
+    objects = {id(item): item for item in found if item is not found}
+    found.clear()  # it holds itself, and would be garbage that holds everything
+    holders = list(objects.values())
+    while holders:
+        for held in gc.get_referents(holders.pop()):
+            if type(held) is tuple and id(held) not in objects:
+                objects[id(held)] = held
+                holders.append(held)
+    return objects
 
 
 def find_garbage(objects: dict[int, Any]) -> Graph:
@@ -97,7 +121,7 @@ class Watcher:
         self.explain(torch, info["generation"])
 
     def explain(self, torch: Any, oldest: int) -> None:
-        objects = {id(item): item for generation in range(oldest + 1) for item in gc.get_objects(generation)}
+        objects = collectable_objects(oldest)
         plain = (torch.Tensor, torch.nn.Parameter)
         tensors = [key for key in objects if type(objects[key]) in plain]
         garbage = find_garbage(objects) if tensors else {}

@@ -41,14 +41,16 @@ class Watcher:
         try:
             owner = functools.reduce(getattr, parents, owner)
             method = inspect.getattr_static(owner, last)
+            if isinstance(method, staticmethod | classmethod):
+                setattr(owner, last, type(method)(marking(method.__func__, self.mark)))
+            elif inspect.isroutine(method):
+                setattr(owner, last, marking(method, self.mark))
+            else:
+                raise TypeError("it is not a function or method")
         except AttributeError:
-            return
-        if isinstance(method, staticmethod | classmethod):
-            setattr(owner, last, type(method)(marking(method.__func__, self.mark)))
-        elif callable(method):
-            setattr(owner, last, marking(method, self.mark))
-        else:
-            return
+            return  # a module that is imported later may have it
+        except Exception as error:  # this runs inside the job's import statement
+            print(f"[gpumemtrace] cannot count steps by {self.name}: {error}", file=sys.stderr)
         self.done = True
         if builtins.__build_class__ == self.build_and_wrap_class:
             builtins.__build_class__ = self.build_class
@@ -62,9 +64,9 @@ class Watcher:
     ) -> ModuleSpec | None:
         if self.done or not self.name.startswith(f"{name}."):
             return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, specs), None)
-        if spec is not None and spec.loader is not None:
+        finders = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        if spec is not None and spec.loader is not None and hasattr(spec.loader, "exec_module"):
             execute = spec.loader.exec_module
 
             def execute_and_wrap(module: ModuleType) -> None:

@@ -1,5 +1,7 @@
 #include "preload/record/lifecycle.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 
 #include "format/facts.h"
@@ -9,6 +11,7 @@
 #include "preload/record/process.h"
 #include "preload/record/rank.h"
 #include "preload/record/shield.h"
+#include "preload/record/thread_state.h"
 #include "preload/record/trace_folder.h"
 #include "preload/sampler/sampler.h"
 #include "preload/triggers/triggers.h"
@@ -24,6 +27,8 @@ struct Session {
   Recorder recorder;
   Compactor compactor;
   std::atomic<int64_t> recorded_rank{-1};
+  pid_t pid = getpid();
+  AddressRange interpreter;
 };
 
 std::mutex start_mutex;
@@ -46,6 +51,7 @@ void start_session(const PythonRuntime& python) {
   NativeStack::checking = settings().check_stacks;
 
   auto* started = new Session(create_trace_folder());
+  started->interpreter = python.code;
   Recorder& recorder = started->recorder;
   for (const auto& [name, value] : process_facts()) recorder.set_fact(name, value);
   if (rank) record_rank(*started, *rank);
@@ -83,6 +89,7 @@ void at_exit(int status, void* /*unused*/) {
 // A child forked after the start has neither our threads nor the staging ring, and cannot use CUDA anyway.
 void after_fork_in_child() {
   if (start_begun) tracing_enabled = false;
+  forget_thread_state();
   loader_walk_mutex.unlock();
 }
 
@@ -117,6 +124,13 @@ Recorder* start_recorder() {
   lock.unlock();
   if (Recorder* recorder = running_recorder()) sampler::start(*recorder);
   return running_recorder();
+}
+
+void exit_if_python_asks(int status, uintptr_t caller) noexcept {
+  // The child of a vfork() shares this memory.
+  const Session* running = session;
+  if (running && running->pid == getpid() && running->interpreter.contains(caller - 1))
+    at_exit(status, nullptr);
 }
 
 void check_rank() {

@@ -16,4 +16,8 @@ Recorder* running_recorder();
 // Follows a rank that was set after the start. See refresh_rank() for where it may be called.
 void check_rank();
 
+// Outside shielded(), from _exit(). Ends the recording as exit() would, if the caller is the Python
+// interpreter. Any other may be a signal handler, where that is not safe.
+void exit_if_python_asks(int status, uintptr_t caller) noexcept;
+
 }  // namespace gpumemtrace

@@ -67,14 +67,16 @@ std::string start_ticks(pid_t pid) {
   return at == std::string::npos ? "" : stat.substr(at + 1, stat.find(' ', at + 1) - at - 1);
 }
 
+bool was_spawned() { return read_proc("self/cmdline").find("--multiprocessing-fork") != std::string::npos; }
+
 // Names the launch: the scheduler's job step where there is one, or else the local launcher.
-std::string run_name(const std::string& command) {
+std::string run_name() {
   if (!settings().run.empty()) return settings().run;
   if (std::getenv("SLURM_STEP_ID") && parse_count(variable("SLURM_NTASKS")) > 1) {
     return "slurm-" + variable("SLURM_JOB_ID") + "." + variable("SLURM_STEP_ID");
   }
   if (std::getenv("PMIX_NAMESPACE") && std::getenv("OMPI_COMM_WORLD_RANK")) return variable("PMIX_NAMESPACE");
-  const bool is_worker = launch().has_launcher || command.find("--multiprocessing-fork") != std::string::npos;
+  const bool is_worker = launch().has_launcher || was_spawned();
   const pid_t launcher = is_worker ? launch().parent : launch().pid;
   return host_name() + "-" + std::to_string(launcher) + "-" + start_ticks(launcher);
 }
@@ -84,6 +86,11 @@ std::string run_name(const std::string& command) {
 const Settings& settings() { return launch().settings; }
 const std::vector<std::string>& settings_complaints() { return launch().complaints; }
 uint64_t now_us() { return launch().clock_offset_us + read_clock_us(CLOCK_MONOTONIC); }
+
+bool is_multiprocessing_worker() {
+  static const bool spawned = was_spawned();
+  return spawned || getpid() != launch().pid;
+}
 
 std::string host_name() {
   char name[HOST_NAME_MAX + 1] = {};
@@ -103,7 +110,7 @@ std::map<std::string, std::string> process_facts() {
           {fact::kPid, std::to_string(getpid())},
           {fact::kCommand, std::string(trimmed(command))},
           {fact::kStartTime, std::to_string(now_us())},
-          {fact::kRun, run_name(command)},
+          {fact::kRun, run_name()},
           {fact::kRestart, std::to_string(restart)},
           {fact::kStacks, native && python ? "all"
                           : native         ? "native"

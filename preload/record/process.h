@@ -11,6 +11,8 @@ namespace gpumemtrace {
 const Settings& settings();
 const std::vector<std::string>& settings_complaints();
 
+// Forked, or spawned by Python's multiprocessing.
+bool is_multiprocessing_worker();
 std::string host_name();
 std::map<std::string, std::string> process_facts();
 uint64_t now_us();  // since the epoch, and never set back

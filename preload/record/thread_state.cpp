@@ -18,8 +18,6 @@ pthread_key_t cleanup_key() {
     pthread_key_t made{};
     const auto destroy = [](void* /*state*/) { delete std::exchange(current, nullptr); };
     if (pthread_key_create(&made, destroy) != 0) throw std::runtime_error("no thread key is left");
-    // The forking thread has another id in the child.
-    pthread_atfork(nullptr, nullptr, [] { current = nullptr; });
     return made;
   }();
   return key;
@@ -35,6 +33,8 @@ ThreadState& this_thread() {
   }
   return *current;
 }
+
+void forget_thread_state() { current = nullptr; }
 
 Origin allocation_origin() {
   const Settings& wanted = settings();

@@ -25,6 +25,8 @@ struct ThreadState {
 };
 
 ThreadState& this_thread();
+// In a forked child, where the thread has another id.
+void forget_thread_state();
 
 // With the kinds of stack that the settings ask for.
 Origin allocation_origin();

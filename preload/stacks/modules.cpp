@@ -1,13 +1,18 @@
 #include "preload/stacks/modules.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
 
 #include <algorithm>
 #include <climits>
 #include <cstdlib>
 #include <cstring>
+#include <system_error>
 #include <utility>
+
+#include "format/file.h"
+#include "format/values.h"
 
 namespace gpumemtrace {
 namespace {
@@ -27,6 +32,21 @@ std::string build_id(const dl_phdr_info& info, const ElfW(Phdr) & notes) {
     at = aligned(content + note.n_descsz);
   }
   return {};
+}
+
+// The file at a module's path may no longer be the one that was loaded. The kernel then marks the mapping.
+std::string identity_without_build_id(const std::string& path, uintptr_t first_address) {
+  constexpr size_t kMaxMapsBytes = 8 << 20;
+  try {
+    const std::string maps = File("/proc/self/maps", O_RDONLY).read(0, kMaxMapsBytes);
+    for (const std::string_view mapping : split(maps, '\n')) {
+      if (std::strtoull(mapping.data(), nullptr, 16) == first_address && mapping.ends_with(" (deleted)"))
+        return "replaced";
+    }
+  } catch (const std::system_error&) {
+    return "unverifiable";
+  }
+  return file_identity(path);
 }
 
 // Touches no file, because the loader's lock is held. The code is made when a frame first needs it.
@@ -50,7 +70,9 @@ struct LoadedModule {
     const std::string path = realpath(name.c_str(), absolute) ? absolute
                              : module.loader_name.empty()     ? program_invocation_name
                                                               : name;
-    module.code = make_code({.path = path, .identity = build_id.empty() ? file_identity(name) : build_id});
+    module.code = make_code(
+        {.path = path,
+         .identity = build_id.empty() ? identity_without_build_id(name, module.range.begin) : build_id});
     return module;
   }
 };

@@ -92,6 +92,7 @@ PythonRuntime find_python() {
   const auto get_version = find_global<const char*()>("Py_GetVersion");
   if (!get_version) return {};
   PythonRuntime runtime{get_version()};
+  if (const auto module = module_at(reinterpret_cast<uintptr_t>(get_version))) runtime.code = module->range;
   runtime.version.resize(std::min(runtime.version.find(' '), runtime.version.size()));
   if (find_global<void>("_Py_DecRefShared")) return {runtime.version + " (free-threaded)"};
   if (find_global<void>("_Py_PrintReferences")) return {runtime.version + " (with traced references)"};

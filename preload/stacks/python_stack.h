@@ -4,13 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "format/site.h"
+#include "preload/stacks/modules.h"
 
 namespace gpumemtrace {
 
 struct PythonRuntime {
   std::string version;  // empty in a process without Python
   bool readable = false;
+  AddressRange code;
 };
 
 // Takes the loader's lock, so none of ours may be held. Repeating it is harmless.

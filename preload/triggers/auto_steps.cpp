@@ -20,7 +20,7 @@ bool runs_model(const Stack& stack) {
     if (path.ends_with("torch/nn/modules/module.py") && frame.code->name.ends_with("_call_impl")) return true;
     if (path.ends_with("torch/autograd/__init__.py")) return true;
     if (path.ends_with("torch/optim/optimizer.py")) return false;
-    compiled = compiled || path.ends_with("torch/_dynamo/eval_frame.py");
+    compiled = compiled || path.ends_with("torch/_functorch/_aot_autograd/runtime_wrappers.py");
   }
   return compiled;
 }
@@ -112,6 +112,7 @@ void range_ended(std::string_view name) {
 void backward_called() { gradients_await_zeroing = true; }
 
 void before_allocation() {
+  this_thread().optimizer_failed = false;  // whatever failed was caught
   Counter* running = counter.load(std::memory_order_acquire);
   if (running && running->awaits_model.load(std::memory_order_relaxed)) running->allocating(this_thread());
 }

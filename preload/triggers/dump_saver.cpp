@@ -68,6 +68,12 @@ std::optional<uint64_t> DumpSaver::save_stored(uint64_t next_event) {
   uint64_t needed = oldest_needed_;
   for (const DumpMarker& marker : pending_) needed = std::min(needed, marker.window.begin);
   store_.hold_from(needed != kNothingNeeded && disk_has_room(0) ? needed : kNothingNeeded);
+  if (needed != kNothingNeeded && store_.over_budget() && !std::exchange(warned_of_hold_, true)) {
+    say(Level::quiet,
+        needed == 0 && settings().dump_on.weight
+            ? "no step has begun yet (see GPUMEMTRACE_STEP_ON), so the trace is growing past GPUMEMTRACE_RING"
+            : "the trace is growing past GPUMEMTRACE_RING, to keep an open window or region whole");
+  }
   return handled;
 }
 
@@ -139,7 +145,8 @@ void DumpSaver::link_segments(const DumpMarker& marker, const std::string& folde
 void DumpSaver::convert(Saved& dump) {
   if (!settings().convert || !converter_.available() || std::exchange(dump.queued, true)) return;
   enqueue(dump, "");
-  if (dump.reason == DumpReason::oom) awaited_summaries_.push_back(dump.path + "/" + kSummaryName);
+  if (dump.reason == DumpReason::oom && settings().log >= Level::info)
+    awaited_summaries_.push_back(dump.path + "/" + kSummaryName);
 }
 
 // The converter may be at work on a queued dump, so that one is its to delete.

@@ -49,6 +49,7 @@ class DumpSaver {
   Clock::time_point latest_oom_time_;
   std::vector<std::string> awaited_summaries_;  // of OOM dumps, from the converter
   bool queue_changed_ = false;
+  bool warned_of_hold_ = false;
   bool warned_of_disk_ = false;
   bool warned_of_failure_ = false;
 };

@@ -60,7 +60,7 @@ void Timeline::explicit_step(std::optional<int64_t> number) {
     }
   }
   if (!number) return count_mark(false);
-  if (*number != step_ || settings().marks_per_step == 1) begin_step(*number, false);
+  if (*number != step_) begin_step(*number, false);
 }
 
 void Timeline::count_mark(bool provisional) {
@@ -70,7 +70,12 @@ void Timeline::count_mark(bool provisional) {
 
 void Timeline::begin_step(int64_t number, bool provisional) {
   count_step_as_seen();
-  const bool wrapped_around = number <= step_;
+  const bool wrapped_around = number < step_;
+  for (const Window& window : windows_) {
+    if (!wrapped_around || window.steps.last <= step_) continue;
+    say(Level::quiet, "step numbers went back after " + std::to_string(step_) +
+                          ", which ends the dump of steps " + range_text(window.steps));
+  }
   step_ = number;
   provisional_ = provisional;
   record_step(wrapped_around);

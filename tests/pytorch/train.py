@@ -1,5 +1,6 @@
 """train.py STYLE: six steps of an ordinary script that knows nothing of gpumemtrace."""
 
+import contextlib
 import os
 import sys
 import threading
@@ -23,6 +24,11 @@ class Container(torch.optim.Optimizer):
             optimizer.step()
 
 
+def survive_an_oom():
+    with contextlib.suppress(torch.OutOfMemoryError):
+        torch.empty(1 << 40, dtype=torch.uint8, device="cuda")
+
+
 def train(style):
     model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 64)).cuda()
     optimizers = [torch.optim.AdamW(model.parameters())]
@@ -31,6 +37,8 @@ def train(style):
     if style == "nested":
         optimizers = [Container(optimizers)]
     steppers = [optimizer.step for optimizer in optimizers]
+    if style == "closure":
+        steppers = [lambda: optimizers[0].step(survive_an_oom)]
     if style == "distributed":
         torch.distributed.init_process_group("gloo")
         model = torch.nn.parallel.DistributedDataParallel(model)

@@ -7,7 +7,6 @@ namespace {
 
 using Text = std::string_view;
 
-constexpr uint64_t kMinRingBytes = 4 << 20;
 constexpr const char* kSwitch = "on or off";
 
 template <typename Field, typename Value>

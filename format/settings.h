@@ -8,6 +8,7 @@
 namespace gpumemtrace {
 
 constexpr std::string_view kVariablePrefix = "GPUMEMTRACE_";
+constexpr uint64_t kMinRingBytes = 4 << 20;
 
 // The defaults are in the table.
 struct Settings {

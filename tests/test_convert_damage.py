@@ -5,7 +5,7 @@ import resource
 import subprocess
 
 import pytest
-from harness import COMMAND, events, live_blocks, program
+from harness import COMMAND, events, live_blocks, program, python_frames
 from pickle_rules import load_checked
 
 
@@ -32,7 +32,7 @@ def test_windows_and_gaps_leave_the_true_blocks_with_their_own_stacks(job, seed,
         snapshot = job.convert(*window, status=3 if gaps else 0)
         assert live(snapshot) == expected
         for block in live_blocks(snapshot):
-            assert block["frames"][0]["name"] == str(block["requested_size"] % 100)
+            assert python_frames(block["frames"])[0][1] == str(block["requested_size"] % 100)
         assert bool(snapshot["gpumemtrace"]["losses"]) == gaps
         assert any("synthetic" in event for event in events(snapshot)) == (gaps or window != ["--all"])
 
@@ -49,7 +49,8 @@ def test_a_long_trace_comes_in_batches_and_shares_its_stacks(job):
     snapshot = job.convert()
     count = sum(map(len, snapshot["device_traces"]))
     assert count > 12_000
-    assert len({id(event["frames"]) for event in events(snapshot)}) <= 100
+    stacks = [event["frames"] for event in events(snapshot)]
+    assert len(set(map(id, stacks))) == len(set(map(repr, stacks))) < len(stacks) // 10
     assert (job.folder / "converted.pickle").stat().st_size < 80 * count
 
 

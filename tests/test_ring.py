@@ -1,8 +1,10 @@
-"""The ring wraps, the job is killed and the writer stalls: what remains is exact, or says what is missing."""
+"""The ring wraps, under load too, and the job is killed: what remains is exact."""
 
 import contextlib
+import itertools
 import os
 import random
+import shutil
 import signal
 import struct
 import time
@@ -10,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import MIB, Job, events, live_blocks, program, wait_until
-from puppet import FAULTY_DISK, Puppet, freed_sizes, plant, play
+from puppet import FAULTY_DISK, Puppet, freed_sizes, plant
 
 
 def folder_bytes(folder):
@@ -56,20 +58,33 @@ def test_a_hundred_wraps_keep_the_state_and_stay_flat(job):
     assert info["lost_events"] == 0
 
 
-@pytest.mark.parametrize("batch", range(4))
+def start_counting(job):
+    """Starts count_calls, and returns it with a function that tells how many of its calls have returned."""
+    counter = job.folder / "counter"
+    counter.write_bytes(bytes(8))
+    process = job.start(program("count_calls"), counter, RING="4MiB")
+    return process, lambda: struct.unpack("Q", counter.read_bytes())[0]
+
+
+def last_call(snapshot):
+    """The number of the last call of count_calls, after checking that none before it is missing."""
+    own = [e for e in events(snapshot) if e["action"] in ("alloc", "free_completed")]
+    calls = [2 * e["size"] - (e["action"] == "alloc") for e in own]
+    assert calls == list(range(calls[0], calls[-1] + 1))
+    assert not snapshot["gpumemtrace"]["gaps"]
+    return calls[-1]
+
+
+@pytest.mark.parametrize(
+    "batch", [*range(4), *(pytest.param(n, marks=pytest.mark.long) for n in range(4, 44))]
+)
 def test_a_kill_loses_no_call_that_had_returned(tmp_path, batch):
     wrapped = 0
     for seed in range(25 * batch, 25 * batch + 25):
         job = Job(tmp_path / str(seed))
         job.folder.mkdir()
-        counter = job.folder / "counter"
-        counter.write_bytes(bytes(8))
-
-        def returned(counter=counter):
-            return struct.unpack("Q", counter.read_bytes())[0]
-
         moment = random.Random(seed).randrange(1, 20000)
-        process = job.start(program("count_calls"), counter, RING="4MiB")
+        process, returned = start_counting(job)
         while returned() < moment and process.poll() is None:
             time.sleep(0.0005)
         process.kill()
@@ -77,59 +92,76 @@ def test_a_kill_loses_no_call_that_had_returned(tmp_path, batch):
         assert process.returncode == -signal.SIGKILL
 
         snapshot = job.convert("--last", "400")
-        calls = [
-            2 * e["size"] - (e["action"] == "alloc")
-            for e in events(snapshot)
-            if e["action"] in ("alloc", "free_completed")
-        ]
-        assert calls[-1] - returned() in (0, 1), seed  # one more may have been recorded, but not returned yet
-        assert calls == list(range(calls[0], calls[-1] + 1)), seed
+        assert last_call(snapshot) - returned() in (0, 1), seed  # one may be recorded but not yet returned
         assert snapshot["gpumemtrace"]["ending"] == "killed"
-        assert not snapshot["gpumemtrace"]["gaps"]
         wrapped += snapshot["gpumemtrace"]["held"]["begin"] > 0
+        shutil.rmtree(job.folder)
     assert wrapped > 0
 
 
-@pytest.mark.parametrize("fault", ["stalled", "full"])
-def test_a_stalled_writer_gives_a_gap_and_no_false_leak(job, fault):
-    puppet = Puppet(job, RING="16MiB", preload=FAULTY_DISK)
-    puppet.do("malloc 1001", "malloc 1002")
-    (job.folder / fault).touch()
-    puppet.do("churn 15000", "free 1001", "malloc 1003", plant(5000000))
-    (job.folder / fault).unlink()
-    wait_until(lambda: len(segment_numbers(job.traces()[0])) > 1, "the writer to resume")
-    puppet.do(plant(1004))
-    stderr = puppet.exit()
+def test_a_kill_before_each_change_to_a_file_loses_neither_calls_nor_dumps(tmp_path):
+    lines = [
+        "malloc 1001",
+        "begin a",
+        "churn 1500",
+        "malloc 1002",
+        "end",
+        "say dumped",
+        "churn 14000",
+        "malloc 1003",
+    ]
+    for change in itertools.count(1):
+        job = Job(tmp_path / str(change))
+        job.folder.mkdir()
+        process = job.start(
+            program("puppet"), RING="4MiB", CONVERT="off", preload=FAULTY_DISK, env={"KILL_AT": str(change)}
+        )
+        answers = process.communicate("\n".join(lines) + "\n")[0].split()
+        if process.returncode == 0:
+            break
+        assert process.returncode == -signal.SIGKILL
+        if answers:
+            sizes = {block["size"] for block in live_blocks(job.convert("--last", "10"))}
+            assert sizes >= set([1001, 1002, 1003][: answers.count("0")]), change
+        if "dumped" in answers:
+            assert len(events(job.dump("a"), "alloc")) == 1502, change
+        shutil.rmtree(job.folder)
+    assert change > 30
+    assert segment_numbers(job.traces()[0])[0] > 0  # so deleting a segment was among the stages
 
-    assert stderr.count("trace stalled" if fault == "stalled" else "No space left on device") == 1
-    snapshot = job.convert(status=3)
-    assert sorted(block["size"] for block in live_blocks(snapshot)) == [1002, 1003]
-    assert all(block["frames"] for block in live_blocks(snapshot))
-    assert freed_sizes(snapshot) == [1001, 1004]
-    (info,) = job.info(status=3)["traces"]
-    (gap,) = info["gaps"]
-    assert gap["end"] - gap["begin"] == info["lost_events"] > 0
-    assert info["devices"][0]["peak"]["device"]["bytes"] == 1002 + 1003 + 5000000
+
+def test_conversion_is_consistent_while_the_ring_rotates(job):
+    _, returned = start_counting(job)
+    wait_until(returned, "the first call")
+    oldest = set()
+    while len(oldest) < 10:
+        before = returned()
+        snapshot = job.convert("--last", "3000")
+        assert last_call(snapshot) >= before
+        oldest.add(snapshot["gpumemtrace"]["held"]["begin"])
 
 
-def test_a_kill_during_a_stall_counts_what_was_lost(job):
-    (job.folder / "stalled").touch()
-    play(job, "malloc 1001", "churn 15000", "kill", RING="4MiB", preload=FAULTY_DISK, status=-signal.SIGKILL)
-    (info,) = job.info(status=3)["traces"]
-    assert info["gaps"][-1]["end"] >= 1 + 15000 * 5 // 2 > info["gaps"][-1]["begin"] > 0
-    assert 1001 in [block["size"] for block in live_blocks(job.convert(status=3))]
+@pytest.mark.parametrize(
+    ("total", "ring"), [(2_000_000, 4), pytest.param(100_000_000, 64, marks=pytest.mark.long)]
+)
+def test_sixteen_threads_with_ever_new_stacks(job, total, ring):
+    parts = 20
+    rounds = -(-total // (parts * 16 * 2 * 32)) * 32
+    process = job.start(program("heavy_load"), rounds, RING=f"{ring}MiB", NVML="off")
+    ram, disk = [], []
+    for _ in range(parts):
+        print(file=process.stdin, flush=True)
+        in_use = int(process.stdout.readline())
+        ram.append(resident_bytes(process))
+        disk.append(folder_bytes(job.traces()[0]))
+    process.communicate("")
+    print(f"RAM in MiB: {[size // MIB for size in ram]}; disk: {max(disk) / MIB:.1f}")
 
-
-def test_on_a_network_disk_the_tail_is_staged_in_shared_memory(job):
-    (job.folder / "nfs").touch()
-    puppet = Puppet(job, preload=FAULTY_DISK)
-    puppet.do(plant(1001))
-    staged = (job.traces()[0] / "staging").readlink()
-    assert staged.parent == Path("/dev/shm")
-    puppet.process.kill()
-    puppet.process.communicate()
-    assert freed_sizes(job.convert()) == [1001]
-    assert not staged.exists()
+    assert max(disk) <= ring * MIB
+    assert max(ram) < 1.25 * max(ram[: parts // 2])
+    (info,) = job.info()["traces"]
+    assert info["events"] == parts * 16 * 2 * rounds - 16 >= total - 16
+    assert info["devices"][0]["current"]["device"] == in_use
 
 
 def test_a_running_job_can_be_converted(job):

@@ -20,16 +20,15 @@ constexpr auto kLongestExitWait = 10s;
 
 }  // namespace
 
-Compactor::Compactor(Recorder& recorder, const std::string& trace_path)
+Compactor::Compactor(Recorder& recorder, const std::string& trace_path, uint64_t budget)
     : recorder_(recorder),
       journal_(recorder.journal()),
-      store_(trace_path, settings().ring_bytes - kStagingHeaderBytes - journal_.ring().capacity()),
+      store_(trace_path, budget - kStagingHeaderBytes - journal_.ring().capacity()),
       dumps_(store_),
       rank_in_name_(known_rank().value_or(0)) {}
 
 void Compactor::run() {
-  store_.begin_segment(make_checkpoint({}), 0);
-  flush();
+  begin_segment(make_checkpoint({}), 0);
   std::optional<Ending> ending;
   while (!ending) {
     journal_.wait_for_work(kFlushInterval);
@@ -41,6 +40,7 @@ void Compactor::run() {
     drain();
   }
 
+  if (segment_lost_) begin_segment(journal_.with_state(make_checkpoint), offset_);
   remove_staging(store_.folder());
   if (ending == Ending::discard) {
     remove_tree(store_.folder());
@@ -58,7 +58,7 @@ bool Compactor::finish(Ending ending) {
   ending_ = ending;
   journal_.wake_compactor();
   finished_changed_.wait_for(lock, kLongestExitWait, [&] { return finished_ || disk_failing_; });
-  return finished_;
+  return finished_ || disk_failing_;
 }
 
 void Compactor::drain() {
@@ -76,22 +76,20 @@ void Compactor::store_next_batch(uint64_t end) {
   if (reached == offset_) throw FormatError("the staging file was overwritten");
 
   // Only at an epoch does no later record name a definition from the older segment.
-  if (batch_.begins_epoch() && store_.wants_rotation()) {
-    if (const auto checkpoint = journal_.checkpoint_at(offset_)) {
-      store_.begin_segment(*checkpoint, offset_);
-      flush();
-    }
+  if (batch_.begins_epoch() && (segment_lost_ || store_.wants_rotation())) {
+    if (const auto checkpoint = journal_.checkpoint_at(offset_)) begin_segment(*checkpoint, offset_);
   }
   next_event_ += batch_.events.size();
-  store_.add(batch_, next_event_, reached);
-  flush();
+  append(batch_, reached);
   journal_.apply(batch_, offset_, reached);
   offset_ = reached;
   journal_.release(offset_);
 
+  if (segment_lost_) journal_.with_state([](LiveState& state) { state.lost_events = state.events; });
   follow_markers();
-  if (store_.wants_rotation() && !rotation_requested_) recorder_.request_epoch();
-  rotation_requested_ = store_.wants_rotation() && !batch_.begins_epoch();
+  const bool wants_segment = segment_lost_ || store_.wants_rotation();
+  if (wants_segment && !rotation_requested_) recorder_.request_epoch();
+  rotation_requested_ = wants_segment && !batch_.begins_epoch();
 }
 
 void Compactor::resume_after_gap() {
@@ -102,8 +100,32 @@ void Compactor::resume_after_gap() {
                           " events are missing from its history; live memory and peaks are still exact");
   }
   next_event_ = checkpoint.next_event;
+  begin_segment(checkpoint, offset);
+}
+
+void Compactor::begin_segment(const Checkpoint& checkpoint, uint64_t offset) {
+  if (std::exchange(segment_lost_, false)) {
+    make_folders(store_.folder());
+    mark_staging_out_of_reach(store_.folder());
+  }
   store_.begin_segment(checkpoint, offset);
   flush();
+}
+
+void Compactor::append(const Batch& batch, uint64_t offset) {
+  if (segment_lost_) return;
+  store_.add(batch, next_event_, offset);
+  flush();
+}
+
+// Someone cleaned up under a running job. Its state is still in memory.
+void Compactor::start_over() {
+  segment_lost_ = true;
+  rotation_requested_ = false;
+  if (!std::exchange(warned_of_deletion_, true)) {
+    say(Level::quiet, "the trace in " + store_.folder() +
+                          " was deleted; it starts again, with every live block but no history");
+  }
 }
 
 // Tries until the disk takes it. Meanwhile the ring fills, and the job's threads take the state over.
@@ -113,6 +135,7 @@ void Compactor::flush() {
       store_.flush();
       break;
     } catch (const std::system_error& error) {
+      if (error.code() == std::errc::no_such_file_or_directory) return start_over();
       if (!std::exchange(warned_of_disk_, true)) {
         say(Level::quiet,
             std::string(error.what()) + "; the job runs on, and the trace resumes when that is mended");
@@ -135,15 +158,14 @@ void Compactor::follow_markers() {
     if (marker.ended) log_peak(*marker.ended);
     dumps_.follow(marker.entry);
   }
-  const auto handled = dumps_.save_stored(next_event_);
+  const auto handled = dumps_.save_stored(segment_lost_ ? 0 : next_event_);
   if (!handled) return;
   // Stored directly: staging it could make this thread wait for itself.
   const std::string value = std::to_string(*handled);
   journal_.with_state([&](LiveState& state) { state.facts[fact::kDumpsHandled] = value; });
   ByteWriter records;
   append_record(records, Record::fact, fact_record(fact::kDumpsHandled, value));
-  store_.add({records.take(), {}}, next_event_, offset_);
-  flush();
+  append({records.take(), {}}, offset_);
 }
 
 void Compactor::follow_rank() {

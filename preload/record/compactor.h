@@ -9,7 +9,7 @@ namespace gpumemtrace {
 
 class Compactor {
  public:
-  Compactor(Recorder& recorder, const std::string& trace_path);
+  Compactor(Recorder& recorder, const std::string& trace_path, uint64_t budget);
 
   // The thread's body. It returns after finish().
   void run();
@@ -18,14 +18,18 @@ class Compactor {
     exit,     // store everything and remove the staging ring
     discard,  // remove the whole trace
   };
-  // For a closed recorder. Waits for run(), but not for a stalled disk. Returns whether it finished.
+  // For a closed recorder. Waits for run(), but not for a stalled disk. False when that left
+  // the trace incomplete, and no message has said so.
   bool finish(Ending ending);
 
  private:
   void drain();
   void store_next_batch(uint64_t end);
   void resume_after_gap();
+  void begin_segment(const Checkpoint& checkpoint, uint64_t offset);
+  void append(const Batch& batch, uint64_t offset);
   void flush();
+  void start_over();
   void follow_markers();
   void follow_rank();
 
@@ -37,8 +41,10 @@ class Compactor {
   uint64_t offset_ = 0;  // in the staging ring: all before it is stored
   uint64_t next_event_ = 0;
   int64_t rank_in_name_;
+  bool segment_lost_ = false;  // nothing can be stored until the next checkpoint
   bool rotation_requested_ = false;
   bool warned_of_budget_ = false;
+  bool warned_of_deletion_ = false;
   bool warned_of_gap_ = false;
   bool warned_of_disk_ = false;
 

@@ -22,7 +22,7 @@ namespace {
 // Never destroyed: other threads, and other libraries' destructors, may call hooks until the very end.
 struct Session {
   explicit Session(TraceFolder folder)
-      : recorder(std::move(folder.staging)), compactor(recorder, folder.path) {}
+      : recorder(std::move(folder.staging)), compactor(recorder, folder.path, folder.budget) {}
 
   Recorder recorder;
   Compactor compactor;

@@ -1,6 +1,7 @@
 #include "preload/record/trace_folder.h"
 
 #include <ftw.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,42 +22,58 @@ namespace {
 constexpr std::string_view kSharedMemoryPrefix = "/dev/shm/gpumemtrace-";
 constexpr uint64_t kLargestStagingRing = 8 << 20;
 
-StagingRing create_staging(const std::string& folder) {
-  using Staging = Settings::Staging;
-  const size_t capacity = std::bit_floor(std::min(settings().ring_bytes / 4, kLargestStagingRing));
-  const std::string path = folder + "/" + kStagingName;
-  Staging place = settings().staging;
-  if (place == Staging::automatic) place = file_system_unsafe_to_map(folder) ? Staging::shm : Staging::disk;
-  const auto link_to = [&](const std::string& target) {
-    if (symlink(target.c_str(), path.c_str()) != 0) throw_errno("cannot make " + path);
-  };
+// A file at the limit takes no more, so segments and staging must stay well below it.
+uint64_t disk_budget() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur > settings().ring_bytes)
+    return settings().ring_bytes;
+  if (2 * limit.rlim_cur < kMinRingBytes) {
+    errno = EFBIG;
+    throw_errno("no trace fits under the file size limit of " + format_size(limit.rlim_cur));
+  }
+  return std::min<uint64_t>(settings().ring_bytes, 2 * limit.rlim_cur);
+}
 
+std::optional<StagingRing> try_staging(const std::string& folder, bool in_shared_memory, size_t capacity) {
+  const std::string path = folder + "/" + kStagingName;
   try {
-    if (place == Staging::disk) return StagingRing::in_file(path, capacity);
-    if (place == Staging::shm) {
-      const std::string target =
-          std::string(kSharedMemoryPrefix) + base_name(folder) + "-" + std::to_string(now_us());
-      link_to(target);
-      return StagingRing::in_file(target, capacity);
-    }
+    if (!in_shared_memory) return StagingRing::in_file(path, capacity);
+    const std::string target =
+        std::string(kSharedMemoryPrefix) + base_name(folder) + "-" + std::to_string(now_us());
+    if (symlink(target.c_str(), path.c_str()) != 0) throw_errno("cannot make " + path);
+    return StagingRing::in_file(target, capacity);
   } catch (const std::system_error& error) {
     remove_staging(folder);
-    say(Level::quiet,
-        std::string(error.what()) + "; staging in memory, so a kill loses the last quarter second");
+    say(Level::debug, error.what());
+    return std::nullopt;
   }
-  // A link that leads nowhere tells readers that the tail is out of reach, not that the trace is damaged.
-  std::ignore = symlink("in-process-memory", path.c_str());
+}
+
+// Each place falls back on the next.
+StagingRing create_staging(const std::string& folder, uint64_t budget) {
+  using Staging = Settings::Staging;
+  const size_t capacity = std::bit_floor(std::min(budget / 4, kLargestStagingRing));
+  Staging place = settings().staging;
+  if (place == Staging::automatic) place = file_system_unsafe_to_map(folder) ? Staging::shm : Staging::disk;
+  for (const Staging file : {Staging::disk, Staging::shm}) {
+    if (file < place) continue;
+    if (auto ring = try_staging(folder, file == Staging::shm, capacity)) return std::move(*ring);
+  }
+  if (place != Staging::memory)
+    say(Level::quiet, "no staging file can be mapped, so a kill loses the last quarter second");
+  mark_staging_out_of_reach(folder);
   return StagingRing::in_memory(capacity);
 }
 
 }  // namespace
 
 TraceFolder create_trace_folder() {
+  const uint64_t budget = disk_budget();
   make_folders(settings().dir + "/" + kTracesFolder);
   const std::string path = unused_trace_path(known_rank().value_or(0));
   if (mkdir(path.c_str(), 0777) != 0) throw_errno("cannot make " + path);
   try {
-    return {path, create_staging(path)};
+    return {path, budget, create_staging(path, budget)};
   } catch (...) {
     remove_tree(path);
     throw;
@@ -69,6 +86,11 @@ std::string unused_trace_path(int64_t rank) {
   std::string path = plain;
   for (int copy = 2; access(path.c_str(), F_OK) == 0; ++copy) path = plain + "_" + std::to_string(copy);
   return path;
+}
+
+// A link that leads nowhere tells readers that, and not that the trace is damaged.
+void mark_staging_out_of_reach(const std::string& trace_path) {
+  std::ignore = symlink("in-process-memory", (trace_path + "/" + kStagingName).c_str());
 }
 
 void remove_staging(const std::string& trace_path) {

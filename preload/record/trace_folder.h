@@ -7,6 +7,7 @@ namespace gpumemtrace {
 
 struct TraceFolder {
   std::string path;
+  uint64_t budget;  // staging included
   StagingRing staging;
 };
 
@@ -14,6 +15,7 @@ struct TraceFolder {
 TraceFolder create_trace_folder();
 // A path that nothing has yet, for a process with this rank.
 std::string unused_trace_path(int64_t rank);
+void mark_staging_out_of_reach(const std::string& trace_path);
 void remove_staging(const std::string& trace_path);
 
 // Without <filesystem>, which would bring iostreams' start-up into every process.

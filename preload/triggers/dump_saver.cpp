@@ -138,7 +138,8 @@ void DumpSaver::link_segments(const DumpMarker& marker, const std::string& folde
   const auto& segments = store_.segments();
   for (size_t i = 0; i < segments.size(); ++i) {
     if (i + 1 < segments.size() && segments[i + 1].first_event <= marker.window.begin) continue;
-    link_or_copy(store_.path_of(segments[i]), folder + "/" + segment_name(segments[i].number));
+    const std::string path = store_.path_of(segments[i]);
+    if (access(path.c_str(), F_OK) == 0) link_or_copy(path, folder + "/" + segment_name(segments[i].number));
   }
 }
 

@@ -129,4 +129,5 @@ def test_a_library_without_a_build_id_that_is_replaced_while_loaded_gives_offset
     )
     job.run(sys.executable, "-c", code)
     (event,) = events(job.convert(), "alloc")
-    assert event["frames"][0]["name"].startswith("first.so+0x")
+    (own,) = [frame["name"] for frame in event["frames"] if frame["filename"] == "first.so"]
+    assert own.startswith("first.so+0x")

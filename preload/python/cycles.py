@@ -39,11 +39,14 @@ def collectable_objects(oldest: int) -> dict[int, Any]:
     That thread would fail on finding a second reference. So tuples are dropped within one call that runs no
     Python code and keeps the GIL, and only those that another object refers to are taken back.
     """
-    generations = map(gc.get_objects, range(oldest + 1))
-    padding = itertools.repeat(None, 200)  # pushes the last tuples out of tee's buffer
-    items, copies = itertools.tee(itertools.chain(itertools.chain.from_iterable(generations), padding))
-    is_other = map(operator.is_not, map(type, copies), itertools.repeat(tuple))
-    found = list(itertools.compress(items, is_other))
+    everything: list[Any] = []
+    # All three are lazy, and the first and the last yield nothing.
+    fill = filter(None, map(everything.extend, map(gc.get_objects, range(oldest + 1))))
+    others = itertools.compress(
+        everything, map(operator.is_not, map(type, everything), itertools.repeat(tuple))
+    )
+    empty = filter(None, map(list.clear, [everything]))
+    found: list[Any] = list(itertools.chain(fill, others, empty))
     objects = {id(item): item for item in found if item is not found}
     found.clear()  # it holds itself, and would be garbage that holds everything
     holders = list(objects.values())

@@ -32,7 +32,6 @@ struct Session {
 };
 
 std::mutex start_mutex;
-std::atomic<bool> start_begun{false};
 std::atomic<Session*> session{nullptr};
 
 void record_rank(Session& running, int64_t rank) {
@@ -88,16 +87,16 @@ void at_exit(int status, void* /*unused*/) {
 
 // A child forked after the start has neither our threads nor the staging ring, and cannot use CUDA anyway.
 void after_fork_in_child() {
-  if (start_begun) tracing_enabled = false;
+  if (!fork_gate::reopen_in_child() || start_begun) tracing_enabled = false;
   forget_thread_state();
-  loader_walk_mutex.unlock();
+  loader_walk_mutex.reset_in_child();
 }
 
 [[gnu::constructor]] void on_load() {
   shielded([] {
     triggers::loaded();
     cuda::claim_injection_slot();
-    pthread_atfork([] { loader_walk_mutex.lock(); }, [] { loader_walk_mutex.unlock(); }, after_fork_in_child);
+    pthread_atfork(fork_gate::close, fork_gate::reopen_in_parent, after_fork_in_child);
     // Registered before main() and tied to no library, this runs after every destructor.
     on_exit(at_exit, nullptr);
   });

@@ -1,5 +1,6 @@
 #include "preload/record/log.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -12,6 +13,8 @@ namespace gpumemtrace {
 
 void say(Level level, std::string_view message) {
   if (level > settings().log) return;
+  // A stream is inherited. Anything else there is a file that was opened after the job had closed its stderr.
+  if (fcntl(STDERR_FILENO, F_GETFD) != 0) return;
   const std::string line =
       "[gpumemtrace rank " + std::to_string(known_rank().value_or(0)) + "] " + std::string(message) + "\n";
 

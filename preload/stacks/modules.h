@@ -2,11 +2,13 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 
 #include "format/site.h"
+#include "preload/record/fork_gate.h"
 
 namespace gpumemtrace {
 
@@ -28,7 +30,22 @@ struct Module {
 
 // Held around every walk of the loader's list. fork() waits for it, because a child would inherit the
 // loader's own lock held by a thread that it does not have.
-inline std::mutex loader_walk_mutex;
+class LoaderWalkMutex {
+ public:
+  void lock() {
+    fork_gate::enter();
+    mutex_.lock();
+  }
+  void unlock() {
+    mutex_.unlock();
+    fork_gate::leave();
+  }
+  void reset_in_child() { std::construct_at(&mutex_); }
+
+ private:
+  std::mutex mutex_;
+};
+inline constinit LoaderWalkMutex loader_walk_mutex;
 
 // Advances when a library may have been unloaded, after which nothing cached by address can be trusted.
 inline std::atomic<uint64_t> unload_count{0};

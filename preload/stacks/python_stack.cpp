@@ -1,11 +1,14 @@
 #include "preload/stacks/python_stack.h"
 
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <mutex>
+#include <thread>
 
 #include "format/bytes.h"
+#include "preload/record/shield.h"
 #include "preload/stacks/modules.h"
 #include "preload/stacks/python_layouts.h"
 
@@ -31,7 +34,31 @@ std::atomic<uint32_t>& generation_of(const void* code) {
   return generations[reinterpret_cast<uintptr_t>(code) / 64 % kGenerationCounters];
 }
 
+// Finalization does not wait for daemon threads. It frees their thread states at once, leaks their frames,
+// and near its end frees the strings that those name. In between it destroys code objects, and there it is
+// made to wait for the threads that are reading.
+std::atomic<int> reading_threads{0};
+
+class Reading {
+ public:
+  Reading() { ++reading_threads; }
+  Reading(const Reading&) = delete;
+  Reading& operator=(const Reading&) = delete;
+  ~Reading() { --reading_threads; }
+};
+
+void let_readers_finish() {
+  using namespace std::chrono_literals;
+  static std::atomic<int> waits_left{10'000};
+  const Interpreter* python = found_interpreter;
+  // A forked child has the count without the threads.
+  if (!python || !python->is_finalizing() || !tracing_enabled) return;
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  for (; reading_threads != 0 && waits_left > 0; --waits_left) std::this_thread::sleep_for(1ms);
+}
+
 void count_and_destroy_code(void* code) {
+  let_readers_finish();
   generation_of(code).fetch_add(1, std::memory_order_relaxed);
   destroy_code.load()(code);
 }
@@ -115,13 +142,18 @@ PythonRuntime find_python() {
 Digest PythonStack::capture() {
   frames_.clear();
   const Interpreter* python = found_interpreter.load(std::memory_order_acquire);
-  // Finalization frees the frames of daemon threads under their feet.
-  const char* thread = python && !python->is_finalizing() ? python->this_thread_state() : nullptr;
+  if (!python || python->is_finalizing()) return {};
+  const char* thread = python->this_thread_state();
   if (!thread) return {};
 
   const PythonLayout layout = python->layout;
   constexpr int kAbsent = PythonLayout::kAbsent;
+  const Reading reading;
+  if (python->is_finalizing()) return {};
   const char* frame = field(thread, layout.thread_frame);
+  // Asked again, because only this answer shows that the thread state was alive when it was read.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (python->is_finalizing()) return {};
   if (frame && layout.cframe_frame != kAbsent) frame = field(frame, layout.cframe_frame);
   for (; frame && frames_.size() < kMaxFrames; frame = field(frame, layout.frame_previous)) {
     const int owner = layout.frame_owner == kAbsent ? 0 : field<char>(frame, layout.frame_owner);
@@ -170,6 +202,9 @@ CodeRef PythonStack::code_of(const RawFrame& frame) {
 }
 
 StackRef PythonStack::resolve() const {
+  if (frames_.empty()) return nullptr;
+  const Reading reading;
+  if (found_interpreter.load()->is_finalizing()) return nullptr;
   std::vector<Frame> frames;
   frames.reserve(frames_.size());
   for (const RawFrame& frame : frames_) {

@@ -1,0 +1,1 @@
+const char* ZSTD_versionString(void) { return "the plugin's own"; }

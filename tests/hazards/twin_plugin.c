@@ -1,0 +1,5 @@
+#include "host.h"
+
+static void TWIN(void) { allocate_and_free(2000); }
+
+void run(void) { TWIN(); }

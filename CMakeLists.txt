@@ -14,6 +14,18 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
 add_compile_definitions(GPUMEMTRACE_VERSION="${PROJECT_VERSION}")
 
+# For scripts/sanitize. Each finding is fatal.
+set(GPUMEMTRACE_SANITIZE "" CACHE STRING "address (with UBSan and the fuzzers; needs Clang) or thread")
+if(GPUMEMTRACE_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O0 -g1")  # optimising would take longer than the quick checks run
+  add_compile_options(-fsanitize=${GPUMEMTRACE_SANITIZE})
+  add_link_options(-fsanitize=${GPUMEMTRACE_SANITIZE})
+endif()
+if(GPUMEMTRACE_SANITIZE STREQUAL "address")
+  add_compile_options(-fsanitize=undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=undefined)
+endif()
+
 # Where scripts/setup keeps what it downloads.
 set(cache_home "$ENV{HOME}/.cache")
 if(DEFINED ENV{XDG_CACHE_HOME})

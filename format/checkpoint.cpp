@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "format/expansion.h"
+
 namespace gpumemtrace {
 namespace {
 
@@ -11,6 +13,22 @@ constexpr size_t kPartBytes = 1 << 20;
 enum class Table : uint8_t { blocks, segments, cuda_allocations, last_oom, dumps };
 // Likewise for the records of a history.
 enum class Clock : uint8_t { steps, time };
+
+// The lists that the live state keeps short.
+void check_lengths(const LiveState& state) {
+  const auto check = [](const auto& list, size_t limit, const char* name) {
+    if (list.size() > limit) throw FormatError(std::string("a checkpoint has too many ") + name);
+  };
+  check(state.devices, kMaxDevices, "devices");
+  check(state.dumps, LiveState::kMaxDumps, "dumps");
+  check(state.cycles, LiveState::kMaxCycles, "reference cycles");
+  check(state.open_spans, LiveState::kMaxOpenSpans, "open spans");
+  check(state.finished_spans, LiveState::kMaxFinishedSpans, "finished spans");
+  for (const History* history : {&state.over_steps, &state.over_time}) {
+    check(history->samples, History::kMaxSamples, "history samples");
+    check(history->series, History::kMaxSeries, "history series");
+  }
+}
 
 class CheckpointWriter {
  public:
@@ -124,10 +142,12 @@ Checkpoint make_checkpoint(const LiveState& state) {
   return {writer.finish(), state.events};
 }
 
-void CheckpointReader::read_part(std::string_view part) {
-  for_each_record(part, [this](Record type, std::string_view payload) {
+void CheckpointReader::read_part(std::string_view part, uint64_t stored_bytes) {
+  for_each_record(part, [&](Record type, std::string_view payload) {
     definitions_.read(type, payload);
     read(type, ByteReader(payload));
+    check_lengths(state_);
+    check_expansion(shared_footprint() + table_footprint(state_), stored_bytes);
   });
 }
 
@@ -148,15 +168,14 @@ void CheckpointReader::read_history(Record type, ByteReader& in) {
   if (clock > static_cast<uint8_t>(Clock::time)) return;
   History& history = static_cast<Clock>(clock) == Clock::steps ? state_.over_steps : state_.over_time;
   if (type == Record::history_sample) {
-    if (!history.series.empty() || history.samples.size() == History::kMaxSamples) {
-      throw FormatError("a history has a sample too many");
-    }
+    if (!history.series.empty()) throw FormatError("a history has a sample after its series");
     history.samples.push_back({in.number(), in.number(), in.signed_number(), in.number()});
     return;
   }
   History::Series series{definitions_.site(in.number()), static_cast<int16_t>(in.signed_number()),
                          static_cast<Kind>(in.number()), static_cast<Memory>(in.number())};
-  if (in.number() != history.samples.size()) throw FormatError("a series does not fit its history");
+  if (history.samples.empty() || in.number() != history.samples.size())
+    throw FormatError("a series does not fit its history");
   for (Amount amount; series.amounts.size() < history.samples.size();) {
     amount.bytes += unzigzag(in.number());
     amount.blocks += unzigzag(in.number());
@@ -176,10 +195,8 @@ void CheckpointReader::read(Record type, ByteReader in) {
   } else if (type == Record::history_sample || type == Record::history_series) {
     read_history(type, in);
   } else if (type == Record::fact) {
-    const std::string name(in.text());
-    state_.facts[name] = in.text();
+    fact_bytes_ += read_fact(in, state_);
   } else if (type == Record::device) {
-    if (state_.devices.size() == kMaxDevices) throw FormatError("a checkpoint has too many devices");
     DeviceUsage& usage = state_.devices.emplace_back();
     for (const Measure measure : kMeasures) {
       usage.current[measure] = in.number();
@@ -197,7 +214,8 @@ void CheckpointReader::read(Record type, ByteReader in) {
     if (table == Table::last_oom) state_.last_oom = entry;
     if (table == Table::dumps) state_.dumps.push_back(entry);
   } else if (type == Record::cycle) {
-    Cycle& cycle = state_.cycles.emplace_back(Cycle{read_entry(in), std::string(in.text()), {}});
+    Cycle& cycle = state_.cycles.emplace_back(
+        Cycle{read_entry(in), std::string(in.text().substr(0, kMaxTextBytes)), {}});
     cycle.freed.blocks = in.number();
     cycle.freed.bytes = in.number();
   } else if (type == Record::span) {
@@ -207,7 +225,6 @@ void CheckpointReader::read(Record type, ByteReader in) {
       for (uint64_t& bytes : peaks) bytes = in.number();
     }
     (span.end_index == 0 ? state_.open_spans : state_.finished_spans).push_back(std::move(span));
-    if (state_.open_spans.size() > LiveState::kMaxOpenSpans) throw FormatError("too many spans are open");
   }
 }
 

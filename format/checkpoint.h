@@ -15,7 +15,10 @@ Checkpoint make_checkpoint(const LiveState& state);
 
 class CheckpointReader {
  public:
-  void read_part(std::string_view part);
+  // `stored_bytes` is how much of the segment has been read, which limits what it may expand to.
+  void read_part(std::string_view part, uint64_t stored_bytes = 0);
+  // The memory that the state takes beside its tables.
+  uint64_t shared_footprint() const { return definitions_.footprint() + fact_bytes_; }
   LiveState take() { return std::move(state_); }
 
  private:
@@ -25,6 +28,7 @@ class CheckpointReader {
 
   DefinitionReader definitions_;
   LiveState state_;
+  uint64_t fact_bytes_ = 0;
 };
 
 }  // namespace gpumemtrace

@@ -12,6 +12,27 @@ const Ref& defined(const std::vector<Ref>& table, uint64_t number) {
   return table[number];
 }
 
+size_t content_bytes(const Code& code) {
+  return code.path.size() + code.name.size() + code.identity.size() + code.line_table.size();
+}
+size_t content_bytes(const Stack& stack) { return stack.frames.size() * sizeof(Frame); }
+size_t content_bytes(const Site& site) { return site.label.size(); }
+
+template <typename Ref>
+size_t footprint_of(const Ref& item) {
+  return kBytesPerDefinition + (item ? content_bytes(*item) : 0);
+}
+
+// Returns the footprint of what that frees.
+template <typename Ref>
+size_t empty_table(std::vector<Ref>& table) {
+  size_t freed = 0;
+  for (; table.size() > 1; table.pop_back()) {
+    if (table.back().use_count() <= 1) freed += footprint_of(table.back());
+  }
+  return freed;
+}
+
 }  // namespace
 
 template <typename Ref, typename Encode>
@@ -68,22 +89,29 @@ void DefinitionReader::read(Record type, std::string_view payload) {
     code.identity = in.text();
     code.first_line = in.number();
     code.line_table = in.text();
-    codes_.push_back(make_code(std::move(code)));
+    footprint_ += footprint_of(codes_.emplace_back(make_code(std::move(code))));
   } else if (type == Record::stack) {
     std::vector<Frame> frames(in.count(kMaxFrames));
     for (Frame& frame : frames) {
       const uint64_t code_and_entry = in.number();
       frame = {defined(codes_, code_and_entry >> 1), in.number(), (code_and_entry & 1) != 0};
     }
-    stacks_.push_back(make_stack(std::move(frames)));
+    footprint_ += footprint_of(stacks_.emplace_back(make_stack(std::move(frames))));
   } else if (type == Record::site) {
     Site site;
     site.native = defined(stacks_, in.number());
     site.python = defined(stacks_, in.number());
     site.forward = defined(stacks_, in.number());
     site.label = in.text();
-    sites_.push_back(make_site(std::move(site)));
+    footprint_ += footprint_of(sites_.emplace_back(make_site(std::move(site))));
   }
+}
+
+void DefinitionReader::forget() {
+  // In this order, because each holds on to the next.
+  footprint_ -= empty_table(sites_);
+  footprint_ -= empty_table(stacks_);
+  footprint_ -= empty_table(codes_);
 }
 
 const SiteRef& DefinitionReader::site(uint64_t number) const { return defined(sites_, number); }

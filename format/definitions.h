@@ -35,12 +35,16 @@ class DefinitionReader {
   // Ignores records that are not definitions.
   void read(Record type, std::string_view payload);
   const SiteRef& site(uint64_t number) const;
-  void forget() { *this = {}; }
+  void forget();
+
+  // About how much memory the definitions take, with the forgotten ones that were still in use then.
+  size_t footprint() const { return footprint_; }
 
  private:
   std::vector<CodeRef> codes_{nullptr};
   std::vector<StackRef> stacks_{nullptr};
   std::vector<SiteRef> sites_{nullptr};
+  size_t footprint_ = 0;
 };
 
 }  // namespace gpumemtrace

@@ -1,5 +1,7 @@
 #include "format/ledger.h"
 
+#include "format/expansion.h"
+
 namespace gpumemtrace {
 
 bool Ledger::read(Record type, std::string_view payload) {
@@ -8,12 +10,13 @@ bool Ledger::read(Record type, std::string_view payload) {
     definitions_.forget();
     return in.number() == state_.events;
   }
-  if (type == Record::fact) {
-    const std::string name(in.text());
-    state_.facts[name] = in.text();
-  }
+  if (type == Record::fact) fact_bytes_ += read_fact(in, state_);
   definitions_.read(type, payload);
   return true;
+}
+
+uint64_t Ledger::footprint() const {
+  return definitions_.footprint() + fact_bytes_ + table_footprint(state_);
 }
 
 }  // namespace gpumemtrace

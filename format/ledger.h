@@ -17,10 +17,13 @@ class Ledger {
 
   const SiteRef& site_of(const Event& event) const { return definitions_.site(event.site); }
   LiveState& state() { return state_; }
+  // For check_expansion(). Leaves out the definitions and texts of the state that it started from.
+  uint64_t footprint() const;
 
  private:
   DefinitionReader definitions_;
   LiveState state_;
+  uint64_t fact_bytes_ = 0;
 };
 
 }  // namespace gpumemtrace

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "format/checkpoint.h"
+#include "format/expansion.h"
 #include "format/trace.h"
 
 namespace gpumemtrace {
@@ -32,31 +33,37 @@ class Trace::Replay {
   void play(const Stretch& stretch) {
     if (stretch.file) {
       SegmentDecoder decoder(*stretch.file);
-      resume_from(read_checkpoint(decoder));
+      resume_from_checkpoint(decoder);
       Batch batch;
       while (decoder.offset() < stretch.bytes && decoder.next()) {
         const std::string_view raw = decoder.decompress();
         if (decoder.header().type != ChunkType::batch) continue;
         batch.decode(raw);
+        if (decoder.header().next_event - ledger_->state().events != batch.events.size()) {
+          throw FormatError("a chunk does not have the events that it states");
+        }
+        stored_bytes_ = decoder.offset();
         if (!play(batch)) return;
       }
     } else {
       resume_from({});
     }
     if (&stretch != &trace_.stretches_.back()) return;
+    stored_bytes_ = stretch.bytes;
     for (const Batch& batch : trace_.tail_) {
       if (!play(batch)) return;
     }
   }
 
-  static LiveState read_checkpoint(SegmentDecoder& decoder) {
+  void resume_from_checkpoint(SegmentDecoder& decoder) {
     CheckpointReader reader;
     while (decoder.next()) {
-      reader.read_part(decoder.decompress());
+      reader.read_part(decoder.decompress(), decoder.offset());
       if (decoder.header().type != ChunkType::checkpoint_end) continue;
       LiveState state = reader.take();
       if (state.events != decoder.header().next_event) break;
-      return state;
+      checkpoint_footprint_ = reader.shared_footprint();
+      return resume_from(std::move(state));
     }
     throw FormatError("its checkpoint is damaged");
   }
@@ -71,12 +78,14 @@ class Trace::Replay {
     bool continuous = true;
     for_each_record(batch.records, [&](Record type, std::string_view payload) {
       continuous = continuous && ledger_->read(type, payload);
+      check_footprint();
     });
     if (!continuous) return false;
 
     LiveState& state = ledger_->state();
     for (const Event& event : batch.events) {
       if (state.events >= range_.end) return false;
+      check_footprint();
       const SiteRef& site = ledger_->site_of(event);
       if (state.events < range_.begin) {
         state.apply(event, site);
@@ -88,6 +97,10 @@ class Trace::Replay {
       visitor_.applied(event, state);
     }
     return true;
+  }
+
+  void check_footprint() const {
+    check_expansion(checkpoint_footprint_ + ledger_->footprint(), stored_bytes_);
   }
 
   void begin_visit() {
@@ -103,6 +116,8 @@ class Trace::Replay {
   EventRange range_;
   ReplayVisitor& visitor_;
   std::optional<Ledger> ledger_;
+  uint64_t checkpoint_footprint_ = 0;
+  uint64_t stored_bytes_ = 0;  // of this segment, so far
   bool began_ = false;
 };
 

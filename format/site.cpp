@@ -7,8 +7,10 @@
 namespace gpumemtrace {
 namespace {
 
-void clip(std::string& text) {
-  if (text.size() > kMaxTextBytes) text.resize(kMaxTextBytes);
+void clip(std::string& text, size_t limit = kMaxTextBytes) {
+  if (text.size() <= limit) return;
+  text.resize(limit);
+  text.shrink_to_fit();
 }
 
 template <typename Ref>
@@ -22,7 +24,7 @@ CodeRef make_code(Code code) {
   clip(code.path);
   clip(code.name);
   clip(code.identity);
-  if (code.line_table.size() > kMaxLineTableBytes) code.line_table.resize(kMaxLineTableBytes);
+  clip(code.line_table, kMaxLineTableBytes);
   ByteWriter content;
   content.number(code.python_minor).text(code.path).text(code.name).text(code.identity);
   content.number(code.first_line).text(code.line_table);

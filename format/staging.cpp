@@ -111,6 +111,7 @@ uint64_t read_staged(std::string_view ring, uint64_t begin, uint64_t end, Batch&
     if (checksum(offset, record.type, payload) != record.checksum) break;
 
     if (type == Record::event) {
+      if (payload.size() < sizeof(Event)) break;
       payload.copy(reinterpret_cast<char*>(&batch.events.emplace_back()), sizeof(Event));
     } else {
       append_record(records, type, payload);

@@ -4,4 +4,15 @@ target_compile_options(format_test PRIVATE -O0)
 target_link_libraries(format_test PRIVATE format GTest::gtest_main)
 add_test(NAME format_test COMMAND format_test)
 
+add_executable(trace_test damage_test.cpp forgery_test.cpp ring_property_test.cpp)
+compile_by_folder(trace_test)
+target_compile_options(trace_test PRIVATE -O0)
+target_link_libraries(trace_test PRIVATE format GTest::gtest_main)
+# The property test stops after each of these.
+target_link_options(trace_test PRIVATE LINKER:--wrap=open,--wrap=pwrite,--wrap=rename,--wrap=unlink)
+if(GPUMEMTRACE_SANITIZE)
+  target_compile_definitions(trace_test PRIVATE GPUMEMTRACE_SANITIZED)
+endif()
+add_test(NAME trace_test COMMAND trace_test)
+
 add_subdirectory(converter)

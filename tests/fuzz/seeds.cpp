@@ -76,7 +76,7 @@ class Recipe {
 
 int main(int argc, char** argv) try {
   if (argc != 2) return 2;
-  const auto write = [&, number = 0](const char* fuzzer, std::string_view input) mutable {
+  auto write = [&, number = 0](const char* fuzzer, std::string_view input) mutable {
     const auto folder = std::filesystem::path(argv[1]) / fuzzer;
     std::filesystem::create_directories(folder);
     File(folder / std::to_string(number++), O_WRONLY | O_CREAT | O_TRUNC).write(0, input);

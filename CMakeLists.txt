@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(gpumemtrace VERSION 0.1.0 LANGUAGES C CXX ASM)
 
 option(GPUMEMTRACE_TESTS "Build the simulator and the tests" OFF)
+option(GPUMEMTRACE_PORTABLE "Carry every library but glibc along, for scripts/package" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -26,19 +27,7 @@ if(GPUMEMTRACE_SANITIZE STREQUAL "address")
   add_link_options(-fsanitize=undefined)
 endif()
 
-# Where scripts/setup keeps what it downloads.
-set(cache_home "$ENV{HOME}/.cache")
-if(DEFINED ENV{XDG_CACHE_HOME})
-  set(cache_home "$ENV{XDG_CACHE_HOME}")
-endif()
-set(GPUMEMTRACE_DOWNLOADS "${cache_home}/gpumemtrace" CACHE PATH "Downloaded dependencies")
-
-# Only the types come from CUDA: a toolkit will do, or NVIDIA's PyPI packages.
-file(GLOB pypi_cuda "${GPUMEMTRACE_DOWNLOADS}/venv/lib/python*/site-packages/nvidia/cu13")
-find_path(CUDA_INCLUDE_DIR cuda_runtime_api.h REQUIRED
-  HINTS ${pypi_cuda} ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
-add_library(cuda_headers INTERFACE)
-target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDA_INCLUDE_DIR})
+include(scripts/cmake/dependencies.cmake)
 
 # Parsing the same headers takes most of the time of compiling and linting, so each folder is one unit.
 function(compile_by_folder target)
@@ -56,6 +45,7 @@ endfunction()
 add_subdirectory(format)
 add_subdirectory(preload)
 add_subdirectory(converter)
+include(scripts/cmake/install.cmake)
 if(GPUMEMTRACE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,10 +1,3 @@
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(yaml-cpp REQUIRED)
-find_package(Threads REQUIRED)
-find_library(LIBDW dw REQUIRED)
-
 # The page of `report --html` is compiled in, so that the command is one file.
 file(READ analysis/report_page.html report_page)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS analysis/report_page.html)
@@ -35,6 +28,7 @@ add_library(converter STATIC
   commands/job.cpp
   commands/leaks.cpp
   commands/nemo_config.cpp
+  commands/path.cpp
   commands/pickles.cpp
   commands/report.cpp
   commands/run.cpp
@@ -68,9 +62,10 @@ add_library(converter STATIC
   traces/window.cpp)
 compile_by_folder(converter)
 target_include_directories(converter PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(converter PUBLIC FMT_DEPRECATED_HEAVY_CORE)  # or fmt 12's core.h lacks format()
 target_link_libraries(converter
-  PUBLIC format fmt::fmt nlohmann_json::nlohmann_json
-  PRIVATE yaml-cpp ${LIBDW} Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC format $<IF:$<BOOL:${GPUMEMTRACE_PORTABLE}>,fmt::fmt-header-only,fmt::fmt> nlohmann_json::nlohmann_json
+  PRIVATE yaml_cpp libdw Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(gpumemtrace_cli main.cpp)
 target_link_libraries(gpumemtrace_cli PRIVATE converter CLI11::CLI11)

@@ -14,7 +14,7 @@ constexpr const char* kFooter =
 std::vector<Command> commands() {
   return {run_command(),     convert_command(), dump_command(),        info_command(),
           analyze_command(), report_command(),  leaks_command(),       diff_command(),
-          doctor_command(),  finish_command(),  doctor_probe_command()};
+          doctor_command(), path_command(), finish_command(),  doctor_probe_command()};
 }
 
 void declare(CLI::App& app, const Command& command, Arguments& arguments) {

@@ -7,11 +7,7 @@ compile_by_folder(format)
 set_source_files_properties(trace.cpp replay.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(format PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(format PUBLIC XXH_INLINE_ALL)
-
-# Static, so that the preload never takes a soname from the host.
-find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
-find_package(tsl-robin-map REQUIRED)
-target_link_libraries(format PUBLIC tsl::robin_map PRIVATE ${ZSTD_ARCHIVE})
+target_link_libraries(format PUBLIC tsl::robin_map xxhash PRIVATE zstd)
 if(GPUMEMTRACE_SANITIZE STREQUAL "address")
   target_compile_options(format PRIVATE -O1 -fsanitize=fuzzer-no-link)
 endif()

@@ -62,6 +62,7 @@ Command dump_command();
 Command finish_command();
 Command info_command();
 Command leaks_command();
+Command path_command();
 Command report_command();
 Command run_command();
 

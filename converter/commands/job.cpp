@@ -7,6 +7,8 @@
 #include <csignal>
 #include <system_error>
 
+#include "converter/commands/installation.h"
+
 namespace gpumemtrace {
 namespace {
 
@@ -69,13 +71,8 @@ StringArray::StringArray(std::vector<std::string> strings) : strings_(std::move(
 StringArray::StringArray(const Environment& environment) : StringArray(assignments(environment)) {}
 
 // Ours goes first, so that it also sees the calls into a CUDA runtime that is itself preloaded.
-void add_preload(const std::filesystem::path& command, Environment& environment) {
-  const std::filesystem::path library = command.parent_path().parent_path() / "lib" / "libgpumemtrace.so";
-  if (!std::filesystem::exists(library))
-    throw std::runtime_error(library.string() + " is missing; build or install it");
-  if (library.string().find(':') != std::string::npos) {
-    throw std::runtime_error("the loader cannot preload " + library.string() + ", as its path has a colon");
-  }
+void add_preload(Environment& environment) {
+  const std::filesystem::path library = own_library();
   // The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH.
   const bool has_space = library.string().find(' ') != std::string::npos;
   if (has_space) prepend(environment["LD_LIBRARY_PATH"], library.parent_path());

@@ -1,7 +1,6 @@
 // Runs a program as if nothing stood between it and whoever started us.
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
@@ -27,7 +26,7 @@ class StringArray {
 };
 
 // Preloads the library that belongs to this `gpumemtrace` command. Throws when it cannot.
-void add_preload(const std::filesystem::path& command, Environment& environment);
+void add_preload(Environment& environment);
 
 // Passes signals on to it until it ends. Returns its status as a shell does: 128 + N after signal N.
 // Throws std::system_error when it cannot start.

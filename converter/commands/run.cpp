@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "converter/commands/convert.h"
+#include "converter/commands/installation.h"
 #include "converter/commands/job.h"
 #include "converter/commands/messages.h"
 #include "converter/commands/nemo_config.h"
@@ -93,12 +94,11 @@ ExitStatus trace_job(const Arguments& arguments) {
   const Settings settings = checked_settings(environment);
   const std::string launch = launch_name(settings, environment);
   if (traced) {
-    const fs::path command = fs::read_symlink("/proc/self/exe");
-    add_preload(command, environment);
+    add_preload(environment);
     // Absolute, because a launcher may start its workers in another folder.
     environment[full_name("DIR")] = fs::absolute(settings.dir);
     environment[full_name("RUN")] = launch;
-    if (settings.converter.empty()) environment[full_name("CONVERTER")] = command;
+    if (settings.converter.empty()) environment[full_name("CONVERTER")] = own_command();
   }
 
   int status = 0;

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "converter/commands/installation.h"
 #include "converter/doctor/checks.h"
 #include "converter/doctor/trial.h"
 #include "converter/export/description.h"
@@ -101,7 +102,7 @@ void report_cupti(const Trial& trial, const Settings& settings, Diagnosis& diagn
 }  // namespace
 
 void check_machine(const Settings& settings, Diagnosis& diagnosis) {
-  const Trial trial({std::filesystem::read_symlink("/proc/self/exe"), kProbeCommand});
+  const Trial trial({own_command(), kProbeCommand});
   report_library(trial, diagnosis);
   report_driver(trial, diagnosis);
   report_tracing(trial, diagnosis);

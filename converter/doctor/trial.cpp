@@ -87,7 +87,7 @@ Trial::Trial(const std::vector<std::string>& words) {
   const TemporaryFolder folder;
   Environment environment = trial_environment(folder.path);
   try {
-    add_preload(fs::read_symlink("/proc/self/exe"), environment);
+    add_preload(environment);
   } catch (const std::runtime_error& error) {
     preload_problem = error.what();
   }

@@ -1,4 +1,4 @@
-"""The ways in which a preloaded library can break its host. docs/host-safety.md lists them."""
+"""The ways in which a preloaded library can break its host. docs/guarantees.md lists them."""
 
 import collections
 import json

@@ -11,7 +11,7 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 # The calls that the recorder takes.
@@ -41,11 +41,11 @@ def collectable_objects(oldest: int) -> dict[int, Any]:
     """
     everything: list[Any] = []
     # All three are lazy, and the first and the last yield nothing.
-    fill = filter(None, map(everything.extend, map(gc.get_objects, range(oldest + 1))))
+    fill: Iterator[None] = filter(None, map(everything.extend, map(gc.get_objects, range(oldest + 1))))
     others = itertools.compress(
         everything, map(operator.is_not, map(type, everything), itertools.repeat(tuple))
     )
-    empty = filter(None, map(list.clear, [everything]))
+    empty: Iterator[None] = filter(None, map(list.clear, [everything]))
     found: list[Any] = list(itertools.chain(fill, others, empty))
     objects = {id(item): item for item in found if item is not found}
     found.clear()  # it holds itself, and would be garbage that holds everything

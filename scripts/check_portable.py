@@ -1,4 +1,4 @@
-"""check_portable.py GLIBC FOLDER...: fails unless every binary there needs only that glibc and its own folder."""
+"""check_portable.py GLIBC FOLDER...: fails if a binary there needs more than that glibc and its folder."""
 
 import re
 import sys
@@ -27,7 +27,9 @@ def problems(binary: Path, root: Path, glibc: str) -> Iterator[str]:
         ]
 
     own_folders = []
-    for search_path in (getattr(tag, kind) for tag in tags for kind in ("rpath", "runpath") if hasattr(tag, kind)):
+    for search_path in (
+        getattr(tag, kind) for tag in tags for kind in ("rpath", "runpath") if hasattr(tag, kind)
+    ):
         for entry in search_path.split(":"):
             folder = Path(entry.replace("$ORIGIN", str(binary.parent))).resolve()
             if entry.startswith("$ORIGIN") and folder.is_relative_to(root):

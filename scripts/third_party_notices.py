@@ -1,4 +1,4 @@
-"""third_party_notices.py TOOLCHAIN LIBUNWIND: prints the licences of all that scripts/package links or bundles."""
+"""third_party_notices.py TOOLCHAIN LIBUNWIND: prints the licences of what scripts/package ships."""
 
 import json
 import sys

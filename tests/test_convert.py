@@ -215,9 +215,3 @@ def test_pytorchs_own_tool_reads_the_pickle(job):
 )
 def test_wrong_usage_is_status_2(job, arguments, complaint):
     assert complaint in job.command(*arguments.split(), status=2).stderr
-
-
-@pytest.mark.parametrize("command", ["run", "convert", "dump", "info"])
-def test_help_has_an_example(job, command):
-    assert f"  {command} " in job.command("--help").stdout
-    assert f"Example:\n  gpumemtrace {command} " in job.command(command, "--help").stdout

@@ -1,6 +1,6 @@
 #include "converter/analysis/csv.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

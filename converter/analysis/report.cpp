@@ -1,6 +1,6 @@
 #include "converter/analysis/report.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // A report as one screen of text.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 // `gpumemtrace dump`: asks through the output folder, which reaches every node that a signal would not.
 #include <fcntl.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 

@@ -1,5 +1,5 @@
 // `gpumemtrace info`: what a trace holds, read from its final state alone.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 

@@ -1,6 +1,6 @@
 #include "converter/commands/nemo_config.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>

@@ -8,7 +8,10 @@
 namespace gpumemtrace {
 
 inline std::string unique_id() {
-  return fmt::format("{:%Y%m%d-%H%M%S}-{:08x}", fmt::localtime(std::time(nullptr)), std::random_device()());
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  return fmt::format("{:%Y%m%d-%H%M%S}-{:08x}", local, std::random_device()());
 }
 
 }  // namespace gpumemtrace

@@ -1,6 +1,6 @@
 #include "converter/traces/catalog.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/stat.h>
 
 #include <algorithm>

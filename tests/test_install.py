@@ -56,7 +56,7 @@ def check_main_job(job, installation):
     """Nothing of the checkout is on a search path, and the command is not on PATH."""
     options = {"env": {"PYTHONPATH": str(installation.python_path), "PATH": "/nowhere"}, "pytorch": False}
     library = path_of(job, installation)
-    assert library.is_relative_to(job.folder)
+    assert library.is_relative_to(job.folder.parent)
 
     job.run(program("scripted_job"), "keep=1234", preload=[library], **options)
     job.run(installation.command, "convert", job.out, preload=(), **options)
@@ -91,17 +91,24 @@ def check_cmake_package(job, prefix):
     assert [event["size"] for event in events(job.dump("from_c"), "alloc")] == [4321]
 
 
-@pytest.fixture(scope="module")
-def dist(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("the packages")
-    call(ROOT / "scripts/package", folder)
+# Optimising takes most of the time and changes nothing about packaging, so only the long run does it.
+@pytest.fixture(scope="module", params=["Unoptimised", pytest.param("Release", marks=pytest.mark.long)])
+def dist(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist") / "my packages"
+    call(ROOT / "scripts/package", folder, env={"SKBUILD_CMAKE_BUILD_TYPE": request.param})
     return folder
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def wheel(dist):
     (path,) = dist.glob(f"gpumemtrace-*-py3-none-manylinux_2_28_{os.uname().machine}.whl")
     return path
+
+
+@pytest.fixture(scope="module")
+def from_wheel(wheel, tmp_path_factory):
+    python = DOWNLOADS / "python3.10/bin/python"
+    return pip_install(tmp_path_factory.mktemp("venv"), "--no-index", wheel, python=python)
 
 
 @pytest.fixture
@@ -137,32 +144,28 @@ def test_the_tarball_runs_on_glibc_2_28(job, unpacked):
     assert [event["size"] for event in events(load_checked(job.folder / "old.pickle"), "alloc")] == [1234]
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.14"])
-def test_the_wheel_alone_in_an_environment(job, wheel, version):
-    python = DOWNLOADS / f"python{version}/bin/python"
-    check_main_job(job, pip_install(job.folder / "venv", "--no-index", wheel, python=python))
+def test_the_wheel_alone_in_an_environment(job, from_wheel):
+    check_main_job(job, from_wheel)
 
 
-def test_the_wheel_in_a_target_folder(job, wheel):
+def test_the_wheel_in_a_target_folder_with_the_newest_python(job, wheel):
     target = job.folder / "target"
     call(sys.executable, "-m", "pip", "install", "--no-index", "--target", target, wheel)
-    installation = Installation(target / "bin/gpumemtrace", python_path=target)
+    installation = Installation(target / "bin/gpumemtrace", DOWNLOADS / "python3.14/bin/python", target)
     check_main_job(job, installation)
     check_cmake_package(job, path_of(job, installation, "--prefix"))
 
 
-def test_the_wheels_command_leaves_no_mark_of_python_on_the_job(job, wheel):
-    command = pip_install(job.folder / "venv", "--no-index", wheel).command
+def test_the_wheels_command_leaves_no_mark_of_python_on_the_job(job, from_wheel):
     show = ["sh", "-c", "echo ${LC_CTYPE-unset}; grep -E '^Sig(Ign|Blk)' /proc/self/status"]
-    options = {"preload": (), "env": {"LANG": "C", "LC_ALL": ""}}
+    options = {"preload": (), "env": {"LANG": "C", "LC_ALL": "", "PYTHONPATH": ""}}
     native = job.run(COMMAND, "run", "--", *show, **options).stdout
-    assert job.run(command, "run", "--", *show, **options).stdout == native
+    assert job.run(from_wheel.command, "run", "--", *show, **options).stdout == native
 
 
-def test_pytorch_with_the_wheel(job, wheel):
-    command = pip_install(job.folder / "venv", "--no-index", wheel).command
+def test_pytorch_with_the_wheel(job, from_wheel):
     code = "import torch\nkept = torch.empty(1000, device='cuda')"
-    job.run(command, "run", "--", sys.executable, "-c", code, preload=())
+    job.run(from_wheel.command, "run", "--", sys.executable, "-c", code, preload=(), env={"PYTHONPATH": ""})
     (block,) = live_blocks(job.dump("final"))
     assert (block["requested_size"], block["size"]) == (4000, 4096)
     assert python_frames(block["frames"]) == [("<string>", "<module>", 2)]

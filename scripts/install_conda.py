@@ -20,3 +20,4 @@ async def install(prefix: str, *specs: str) -> None:
 
 
 asyncio.run(install(*sys.argv[1:]))
+os._exit(0)  # rattler's threads sometimes abort an interpreter that is shutting down

@@ -166,9 +166,8 @@ def test_the_wheels_command_leaves_no_mark_of_python_on_the_job(job, from_wheel)
 def test_pytorch_with_the_wheel(job, from_wheel):
     code = "import torch\nkept = torch.empty(1000, device='cuda')"
     job.run(from_wheel.command, "run", "--", sys.executable, "-c", code, preload=(), env={"PYTHONPATH": ""})
-    (block,) = live_blocks(job.dump("final"))
-    assert (block["requested_size"], block["size"]) == (4000, 4096)
-    assert python_frames(block["frames"]) == [("<string>", "<module>", 2)]
+    (allocation,) = events(job.dump("final"), "alloc")
+    assert (allocation["size"], python_frames(allocation["frames"])) == (4000, [("<string>", "<module>", 2)])
 
 
 def test_both_packages_carry_the_licences(wheel, unpacked):

@@ -169,6 +169,7 @@ def test_free_threaded_python_gets_native_frames_and_a_notice(job):
 
 
 def test_torch_profiler_and_the_built_in_recorder_see_the_same_beside_us(job):
-    seen = json.loads(run_both(job, *script("beside_profilers")).stdout)
+    quiet = {"KINETO_LOG_LEVEL": "6"}  # Its lines have the time in them.
+    seen = json.loads(run_both(job, *script("beside_profilers"), env=quiet).stdout)
     assert any(re.fullmatch(r"aten::\w+ 2048", name) for name in seen["profiled"])
     assert sizes(job.convert()) == [size for action, size in seen["recorded"] if action == "alloc"]

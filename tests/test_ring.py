@@ -1,6 +1,7 @@
 """The ring wraps, under load too, and the job is killed: what remains is exact."""
 
 import contextlib
+import functools
 import itertools
 import os
 import random
@@ -75,6 +76,22 @@ def last_call(snapshot):
     return calls[-1]
 
 
+def kill_at(job, moment):
+    """None if this machine held the job up for about a second: a gap is then right, as test_disk.py shows."""
+    shutil.rmtree(job.folder, ignore_errors=True)
+    job.folder.mkdir()
+    process, returned = start_counting(job)
+    first_seen = {}
+    while (calls := returned()) < moment and process.poll() is None:
+        first_seen.setdefault(calls, time.monotonic())
+        time.sleep(0.0005)
+    process.kill()
+    process.communicate()
+    assert process.returncode == -signal.SIGKILL
+    times = [*first_seen.values(), time.monotonic()]
+    return returned if all(after - before < 0.9 for before, after in itertools.pairwise(times)) else None
+
+
 @pytest.mark.parametrize(
     "batch", [*range(4), *(pytest.param(n, marks=pytest.mark.long) for n in range(4, 44))]
 )
@@ -82,15 +99,8 @@ def test_a_kill_loses_no_call_that_had_returned(tmp_path, batch):
     wrapped = 0
     for seed in range(25 * batch, 25 * batch + 25):
         job = Job(tmp_path / str(seed))
-        job.folder.mkdir()
         moment = random.Random(seed).randrange(1, 20000)
-        process, returned = start_counting(job)
-        while returned() < moment and process.poll() is None:
-            time.sleep(0.0005)
-        process.kill()
-        process.communicate()
-        assert process.returncode == -signal.SIGKILL
-
+        returned = wait_until(functools.partial(kill_at, job, moment), "a run without a stall")
         snapshot = job.convert("--last", "400")
         assert last_call(snapshot) - returned() in (0, 1), seed  # one may be recorded but not yet returned
         assert snapshot["gpumemtrace"]["ending"] == "killed"

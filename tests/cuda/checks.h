@@ -24,6 +24,7 @@ constexpr size_t kMiB = 1 << 20;
 constexpr size_t kTooMuch = size_t{1} << 42;
 
 inline void checkpoint(int line) {
+  gpumemtrace_step(0);  // or the same line twice in a row would be one step
   gpumemtrace_step(line);
   void* driver = dlopen("libcuda.so.1", RTLD_NOW);
   const auto counter = [&](const char* name) {

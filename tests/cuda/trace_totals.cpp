@@ -7,7 +7,7 @@ using namespace gpumemtrace;
 
 struct Totals : ReplayVisitor {
   void event(const Event& event, const SiteRef& /*site*/, const LiveState& state) override {
-    if (event.kind != Kind::step) return;
+    if (event.kind != Kind::step || event.size == 0) return;
     uint64_t pinned = 0, managed = 0;
     for (const auto& [key, entry] : state.cuda_allocations) {
       if (entry.event.device == kNoDevice) pinned += entry.event.size;

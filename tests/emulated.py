@@ -1,32 +1,45 @@
-"""The pytest plugin of scripts/test-aarch64: jobs get aarch64 programs from $AARCH64_ROOT."""
+"""The pytest plugin of scripts/test-aarch64. Jobs get the aarch64 programs that are in $AARCH64_ROOT."""
 
 import os
-import shutil
 import sys
-from pathlib import Path
 
 import pytest
-from harness import Job
 
-AARCH64 = (183).to_bytes(2, "little")  # e_machine
-
-
-def is_native_to_the_host(program):
-    with open(program, "rb") as file:
-        header = file.read(20)
-    return header.startswith(b"\x7fELF") and header[18:] != AARCH64
+# By the start of their names.
+IMPOSSIBLE = {
+    "test_placeholder": "",
+}
 
 
-@pytest.fixture(autouse=True)
-def aarch64_jobs(monkeypatch):
-    root = Path(os.environ["AARCH64_ROOT"])
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for name, reason in IMPOSSIBLE.items():
+            if item.name.startswith(name):
+                item.add_marker(pytest.mark.skip(reason))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def emulated_jobs():
+    from harness import Job  # only after conftest.py has had its assertions rewritten
+
+    root = os.environ["AARCH64_ROOT"]
     path = f"{root}/bin:{root}/usr/bin:{os.environ['PATH']}"
     start = Job.start
 
     def start_emulated(job, *command, env=None, **options):
-        program = shutil.which(command[0], path=path)
-        if sys.executable in command or (program and is_native_to_the_host(program)):
-            pytest.skip(f"no aarch64 build of {'PyTorch' if sys.executable in command else command[0]}")
+        if sys.executable in command:
+            pytest.skip("needs the tests' own Python or PyTorch, which are for x86-64")
         return start(job, *command, env={"PATH": path} | (env or {}), **options)
 
-    monkeypatch.setattr(Job, "start", start_emulated)
+    # qemu refuses the clone() with which the library starts the converter, so the test starts it.
+    def after_finishing(wait):
+        def finish_and_wait(job, *arguments, **options):
+            for trace in job.traces():
+                job.command("finish", trace)
+            return wait(job, *arguments, **options)
+
+        return finish_and_wait
+
+    Job.start = start_emulated
+    Job.dump = after_finishing(Job.dump)
+    Job.wait_for_converters = after_finishing(Job.wait_for_converters)

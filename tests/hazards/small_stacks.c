@@ -10,7 +10,8 @@ int main(int count, char** arguments) {
   REQUIRE(count == 2);
   pthread_attr_t small;
   pthread_attr_init(&small);
-  REQUIRE(pthread_attr_setstacksize(&small, strtoul(arguments[1], NULL, 10)) == 0);
+  const long size = strtol(arguments[1], NULL, 10), least = sysconf(_SC_THREAD_STACK_MIN);
+  REQUIRE(pthread_attr_setstacksize(&small, size < least ? least : size) == 0);
   for (int i = 0; i < 200; ++i) {
     pthread_t thread;
     REQUIRE(pthread_create(&thread, &small, work, NULL) == 0);

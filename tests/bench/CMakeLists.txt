@@ -1,0 +1,2 @@
+add_executable(lengthen_trace lengthen_trace.cpp)
+target_link_libraries(lengthen_trace PRIVATE format)

@@ -1,0 +1,26 @@
+"""Measures gpumemtrace beside PyTorch's built-in recorder. docs/performance.md explains the figures."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import footprint
+import overhead
+import scaling
+import start_up
+from harness import REAL_GPUS
+
+PARTS = {part.__name__: part for part in (overhead, footprint, start_up, scaling)}
+
+parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
+parser.add_argument("--only", choices=PARTS, action="append", help="run this part; may be repeated")
+parser.add_argument("--launches", type=int, default=5, help="repeats, each with new processes (default: 5)")
+arguments = parser.parse_args()
+if arguments.launches < 1:
+    parser.error("--launches must be at least 1")
+
+print(f"On {'a GPU' if REAL_GPUS else 'the simulated device'}.", end=" ")
+print(f"Each figure is the median of {arguments.launches} launches (lowest to highest).")
+for name in arguments.only or PARTS:
+    with tempfile.TemporaryDirectory(prefix="gpumemtrace-bench-") as folder:
+        PARTS[name].measure(Path(folder), arguments.launches)

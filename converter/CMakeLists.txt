@@ -74,6 +74,7 @@ target_link_libraries(converter
 
 add_executable(gpumemtrace_cli main.cpp)
 target_link_libraries(gpumemtrace_cli PRIVATE converter CLI11::CLI11)
-target_compile_options(gpumemtrace_cli PRIVATE -O0)  # it only declares the command line
+# It only declares the command line. Not -O0: the linker takes its copy of each inline function for all.
+target_compile_options(gpumemtrace_cli PRIVATE -O1)
 set_target_properties(gpumemtrace_cli PROPERTIES
   OUTPUT_NAME gpumemtrace RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)

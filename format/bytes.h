@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <iterator>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -20,7 +21,8 @@ constexpr size_t kMaxVarintBytes = 10;
 constexpr uint64_t zigzag(uint64_t value) { return (value << 1) ^ (0 - (value >> 63)); }
 constexpr uint64_t unzigzag(uint64_t value) { return (value >> 1) ^ (0 - (value & 1)); }
 
-inline char* put_varint(char* out, uint64_t value) {
+template <typename Output>
+Output put_varint(Output out, uint64_t value) {
   for (; value >= 0x80; value >>= 7) *out++ = static_cast<char>(value | 0x80);
   *out++ = static_cast<char>(value);
   return out;
@@ -34,8 +36,7 @@ std::string_view bytes_of(const Plain& value) {
 class ByteWriter {
  public:
   ByteWriter& number(uint64_t value) {
-    char buffer[kMaxVarintBytes];
-    bytes_.append(buffer, put_varint(buffer, value));
+    put_varint(std::back_inserter(bytes_), value);
     return *this;
   }
   ByteWriter& signed_number(int64_t value) { return number(zigzag(value)); }
@@ -53,9 +54,14 @@ class ByteWriter {
 
 class ByteReader {
  public:
-  explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
+  explicit ByteReader(std::string_view bytes = {}) : rest_(bytes) {}
 
-  uint64_t number() {
+  [[gnu::always_inline]] uint64_t number() {
+    if (!rest_.empty() && static_cast<uint8_t>(rest_.front()) < 0x80) [[likely]] {
+      const auto value = static_cast<uint8_t>(rest_.front());
+      rest_.remove_prefix(1);
+      return value;
+    }
     uint64_t value = 0;
     for (unsigned shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
       const auto byte = static_cast<uint8_t>(rest_.front());
@@ -63,14 +69,14 @@ class ByteReader {
       value |= static_cast<uint64_t>(byte & 0x7f) << shift;
       if (byte < 0x80) return value;
     }
-    throw FormatError("a number is cut short");
+    fail("a number is cut short");
   }
   int64_t signed_number() { return static_cast<int64_t>(unzigzag(number())); }
 
   // The length of a list whose items take a byte or more each, so that a forged one allocates nothing.
   size_t count(size_t limit = SIZE_MAX) {
     const uint64_t value = number();
-    if (value > rest_.size() || value > limit) throw FormatError("a length is out of range");
+    if (value > rest_.size() || value > limit) fail("a length is out of range");
     return value;
   }
   std::string_view text() {
@@ -83,6 +89,8 @@ class ByteReader {
   bool done() const { return rest_.empty(); }
 
  private:
+  [[noreturn, gnu::noinline]] static void fail(const char* complaint) { throw FormatError(complaint); }
+
   std::string_view rest_;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 
 namespace gpumemtrace {
@@ -97,9 +98,11 @@ struct Event {
 };
 static_assert(sizeof(Event) == 72, "the staging ring stores this layout, without padding");
 
+constexpr size_t kEventFields = 13;
+
 // Calls `visit` with a pointer to each member, in the order of the format's columns.
 template <typename Visit>
-constexpr void for_each_event_field(Visit&& visit) {
+[[gnu::always_inline]] constexpr void for_each_event_field(Visit&& visit) {
   visit(&Event::time_us);
   visit(&Event::address);
   visit(&Event::size);

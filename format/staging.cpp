@@ -86,10 +86,20 @@ bool StagingRing::append(Record type, std::string_view payload) {
                             static_cast<uint32_t>(payload.size())};
   std::memcpy(ring() + (offset & (capacity_ - 1)), &record, sizeof record);
   const size_t start = (offset + sizeof record) & (capacity_ - 1);
-  const size_t before_wrap = payload.copy(ring() + start, capacity_ - start);
-  payload.copy(ring(), payload.size(), before_wrap);
+  if (payload.size() <= capacity_ - start) [[likely]] {
+    payload.copy(ring() + start, payload.size());
+  } else {
+    payload.copy(ring(), payload.size(), payload.copy(ring() + start, capacity_ - start));
+  }
   std::atomic_ref(header_->committed).store(end, std::memory_order_release);
   return true;
+}
+
+// Flattened, so that the checksum and the copy are made for this one size.
+[[gnu::hot, gnu::flatten]] bool StagingRing::append(const Event& event) {
+  // The ring is far larger than the processor's caches, and the caller's unlock would wait for each miss.
+  for (const size_t ahead : {256, 320}) __builtin_prefetch(ring() + ((committed() + ahead) & (capacity_ - 1)), 1);
+  return append(Record::event, bytes_of(event));
 }
 
 uint64_t read_staged(std::string_view ring, uint64_t begin, uint64_t end, Batch& batch) {

@@ -36,6 +36,7 @@ class StagingRing {
 
   // False when there is no room.
   bool append(Record type, std::string_view payload);
+  bool append(const Event& event);
   void count_events(uint64_t total) {
     std::atomic_ref(header_->events).store(total, std::memory_order_release);
   }

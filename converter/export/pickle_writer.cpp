@@ -34,21 +34,42 @@ enum class PickleWriter::Opcode : uint8_t {
   binunicode = 'X',
   empty_list = ']',
   empty_dict = '}',
+  dict = 'd',
   tuple2 = 0x86,
   appends = 'e',
   setitem = 's',
-  setitems = 'u',
   memoize = 0x94,
+  binput = 'q',
   binget = 'h',
   long_binget = 'j',
 };
 
-PickleWriter::PickleWriter(Sink sink, std::string_view scratch_key) : sink_(std::move(sink)) {
+inline char* PickleWriter::room_for(size_t bytes) {
+  if (frame_.size() - frame_bytes_ < bytes) [[unlikely]] {
+    frame_.resize(frame_bytes_ + bytes + kFrameBytes);
+  }
+  return &frame_[frame_bytes_];
+}
+
+inline void PickleWriter::put(Opcode opcode, uint64_t argument, size_t argument_bytes) {
+  const size_t end = frame_bytes_ + 1 + argument_bytes;
+  char* out = room_for(1 + sizeof argument);
+  *out = static_cast<char>(opcode);
+  if (argument_bytes != 0) std::memcpy(out + 1, &argument, sizeof argument);
+  frame_bytes_ = end;
+}
+
+PickleWriter::PickleWriter(Sink sink, std::string_view scratch_key, std::span<const char* const> words)
+    : sink_(std::move(sink)) {
+  if (words.size() > kShortMemos - kRecentValues) throw std::logic_error("too many words for a pickle");
   put(Opcode::proto, kProtocol, 1);
-  sink_(std::exchange(frame_, {}));
+  sink_({frame_.data(), std::exchange(frame_bytes_, 0)});
   put(Opcode::empty_dict);
   // From here on, one entry of the dict is always under way.
-  scratch_key_ = text(scratch_key).remember();
+  text(scratch_key).list(words, [this](const char* word) { text(word).remember(); });
+  while (memos_ < kShortMemos) remember();
+  set(scratch_key);
+  scratch_key_ = remember();
   put(Opcode::none);
 }
 
@@ -85,7 +106,7 @@ void PickleWriter::append_to(Memo list) {
 }
 
 void PickleWriter::begin_item(size_t& batch) {
-  if (frame_.size() >= kFrameBytes) flush();
+  if (frame_bytes_ >= kFrameBytes) flush();
   if (batch == kBatchItems) end_batch(batch);
   if (batch++ == 0) put(Opcode::mark);
 }
@@ -95,15 +116,9 @@ void PickleWriter::end_batch(size_t& batch) {
 }
 
 void PickleWriter::flush() {
-  const uint64_t size = frame_.size();
+  const uint64_t size = std::exchange(frame_bytes_, 0);
   sink_(std::string(1, static_cast<char>(Opcode::frame)).append(bytes_of(size)));
-  sink_(frame_);
-  frame_.clear();
-}
-
-void PickleWriter::put(Opcode opcode, uint64_t argument, size_t argument_bytes) {
-  frame_.push_back(static_cast<char>(opcode));
-  for (size_t i = 0; i < argument_bytes; ++i) frame_.push_back(static_cast<char>(argument >> (8 * i)));
+  sink_({frame_.data(), size});
 }
 
 PickleWriter& PickleWriter::boolean(bool value) {
@@ -122,7 +137,8 @@ PickleWriter& PickleWriter::integer(int64_t value) {
   } else {
     const size_t size = value < 0 ? sizeof bits : std::bit_width(bits) / 8 + 1;  // with room for the sign
     put(Opcode::long1, size, 1);
-    frame_.append(bytes_of(bits).substr(0, size));
+    std::memcpy(room_for(sizeof bits), &bits, sizeof bits);
+    frame_bytes_ += size;
   }
   return *this;
 }
@@ -137,7 +153,7 @@ PickleWriter& PickleWriter::text(std::string_view bytes) {
   } else {
     put(Opcode::binunicode, valid.size(), 4);
   }
-  frame_ += valid;
+  frame_bytes_ += valid.copy(room_for(valid.size()), valid.size());
   return *this;
 }
 
@@ -180,14 +196,32 @@ PickleWriter::Memo PickleWriter::remember() {
   return Memo{memos_++};
 }
 
+// No key is 0, so an unused place matches nothing.
+template <typename Write>
+PickleWriter& PickleWriter::recent(uint64_t key, Write write) {
+  const size_t place = (key * 0x9e3779b97f4a7c15 >> 32) * kRecentValues >> 32;
+  const bool is_known = std::exchange(recent_keys_[place], key) == key;
+  if (!is_known) write();
+  put(is_known ? Opcode::binget : Opcode::binput, kShortMemos - kRecentValues + place, 1);
+  return *this;
+}
+
+PickleWriter& PickleWriter::recurring(uint64_t value) {
+  if (value <= UINT8_MAX || value > INT64_MAX) return number(value);
+  return recent(value, [&] { number(value); });
+}
+
+PickleWriter& PickleWriter::recurring(Memo value) {
+  return recent(~static_cast<uint64_t>(value), [&] { recall(value); });
+}
+
 PickleWriter& PickleWriter::begin_dict() {
-  put(Opcode::empty_dict);
   put(Opcode::mark);
   return *this;
 }
 
 PickleWriter& PickleWriter::end_dict() {
-  put(Opcode::setitems);
+  put(Opcode::dict);
   return *this;
 }
 

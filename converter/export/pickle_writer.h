@@ -1,9 +1,11 @@
 // Streams a pickle of protocol 4 whose value is a dict, in the opcodes that the viewer's unpickler knows.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <span>
 #include <string>
 
 namespace gpumemtrace {
@@ -15,7 +17,8 @@ class PickleWriter {
   enum class Memo : uint32_t {};
 
   // `scratch_key` is a key of the dict, which must be set after the last call of set_aside() or append_to().
-  PickleWriter(Sink sink, std::string_view scratch_key);
+  // `words` are the first memos, in order.
+  PickleWriter(Sink sink, std::string_view scratch_key, std::span<const char* const> words);
   void finish();
 
   // Each of these three is followed by one value.
@@ -35,6 +38,9 @@ class PickleWriter {
   PickleWriter& recall(Memo value);
   // Of the value just written.
   Memo remember();
+  // As number() and recall(), but in two bytes for a value that was written this way a moment ago.
+  PickleWriter& recurring(uint64_t value);
+  PickleWriter& recurring(Memo value);
 
   // Keys and values alternate between these two.
   PickleWriter& begin_dict();
@@ -57,14 +63,22 @@ class PickleWriter {
  private:
   enum class Opcode : uint8_t;
 
+  // Only the first 256 memos have short names. Those that the words leave are overwritten as values recur.
+  static constexpr size_t kShortMemos = 256, kRecentValues = 200;
+
+  char* room_for(size_t bytes);
   void put(Opcode opcode, uint64_t argument = 0, size_t argument_bytes = 0);
+  template <typename Write>
+  PickleWriter& recent(uint64_t key, Write write);
   void begin_item(size_t& batch);
   void end_batch(size_t& batch);
   void end_entry();
   void flush();
 
   Sink sink_;
-  std::string frame_;
+  std::string frame_;  // grows, and is never cleared
+  size_t frame_bytes_ = 0;
+  std::array<uint64_t, kRecentValues> recent_keys_{};
   uint32_t memos_ = 0;
   Memo scratch_key_{};
   std::optional<Memo> growing_;

@@ -33,10 +33,7 @@ constexpr const char* kWords[] = {GPUMEMTRACE_WORDS(GPUMEMTRACE_SPELLING) "N/A"}
 }  // namespace
 
 SnapshotWriter::SnapshotWriter(PickleWriter::Sink sink, Symbolizer& symbolizer)
-    : out_(std::move(sink), "device_traces"), symbolizer_(symbolizer) {
-  // These come first, because the first 256 memos take the fewest bytes to name.
-  out_.set_aside();
-  out_.list(kWords, [this](const char* word) { words_.push_back(out_.text(word).remember()); });
+    : out_(std::move(sink), "device_traces", kWords), symbolizer_(symbolizer) {
   out_.set_aside();
   default_pool_ = out_.pair(0, 0).remember();
   no_frames_ = new_list();
@@ -49,12 +46,12 @@ PickleWriter::Memo SnapshotWriter::new_list() {
   return out_.empty_list().remember();
 }
 
-PickleWriter& SnapshotWriter::word(Word word) { return out_.recall(words_[static_cast<size_t>(word)]); }
+inline PickleWriter& SnapshotWriter::word(Word word) { return out_.recall(static_cast<Memo>(word)); }
 
 template <typename Memos, typename Key, typename Write>
 void SnapshotWriter::shared(Memos& memos, const Key& key, Write write) {
   if (const auto known = memos.find(key); known != memos.end()) {
-    out_.recall(known->second);
+    out_.recurring(known->second);
   } else {
     write();
     memos.emplace(key, out_.remember());
@@ -82,7 +79,7 @@ void SnapshotWriter::stacks(const Event& event, const SiteRef& site) {
   word(Word::frames);
   const std::string owner = ownership(event, site);
   if (!site && owner.empty()) {
-    out_.recall(no_frames_);
+    out_.recurring(no_frames_);
     return;
   }
   Digest key = site ? site->digest : Digest();
@@ -116,20 +113,22 @@ void SnapshotWriter::event(const Event& event, const SiteRef& site) {
   out_.begin_dict();
   word(Word::action);
   word(static_cast<Word>(event.kind));
-  word(event.kind == Kind::oom ? Word::device_free : Word::addr).number(event.address);
-  word(Word::size).number(event.size);
-  word(Word::stream).number(event.stream);
-  word(Word::time_us).number(event.time_us);
-  word(Word::thread).number(event.thread);
+  word(event.kind == Kind::oom ? Word::device_free : Word::addr).recurring(event.address);
+  word(Word::size).recurring(event.size);
+  word(Word::stream).recurring(event.stream);
+  // The two halves of a free mostly share their time.
+  const bool frees = event.kind == Kind::free_requested || event.kind == Kind::free_completed;
+  frees ? word(Word::time_us).recurring(event.time_us) : word(Word::time_us).number(event.time_us);
+  word(Word::thread).recurring(event.thread);
   word(Word::compile_context);
   word(Word::not_available);
   if (event.pool_first == 0 && event.pool_second == 0) {
-    word(Word::pool_id).recall(default_pool_);
+    word(Word::pool_id).recurring(default_pool_);
   } else {
     word(Word::pool_id).pair(event.pool_first, event.pool_second);
   }
   if (metadata_memo_) {
-    word(Word::user_metadata).recall(*metadata_memo_);
+    word(Word::user_metadata).recurring(*metadata_memo_);
   } else {
     metadata_memo_ = word(Word::user_metadata).text(metadata_).remember();
   }

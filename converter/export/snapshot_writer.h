@@ -41,7 +41,6 @@ class SnapshotWriter {
 
   PickleWriter out_;
   Symbolizer& symbolizer_;
-  std::vector<Memo> words_;
   std::vector<Memo> device_traces_;
   Memo no_frames_{}, default_pool_{}, annotations_{};
   std::string metadata_, category_;

@@ -12,9 +12,6 @@
 namespace gpumemtrace::torch {
 namespace {
 
-enum class Tracker : uint8_t { not_yet, attached, given_up };
-
-std::atomic<Tracker> tracker{Tracker::not_yet};
 std::atomic<const AllocatorLibrary*> found_library{nullptr};
 std::mutex attach_mutex;
 
@@ -72,7 +69,7 @@ void attach(const AllocatorLibrary& library, bool may_wait) {
   using Callback = std::function<void(const TraceEntry&)>;
   const bool has_pool = library.entries_have_pool;
   const Callback callback = [has_pool](const TraceEntry& entry) {
-    if (tracker != Tracker::given_up) shielded([&] { track(entry, has_pool); });
+    if (tracker != Tracker::given_up) track(entry, has_pool);
   };
   reinterpret_cast<void (*)(void*, Callback)>(library.attach_tracker)(allocator, callback);
   Tracker not_yet = Tracker::not_yet;
@@ -82,7 +79,6 @@ void attach(const AllocatorLibrary& library, bool may_wait) {
 }  // namespace
 
 void device_queried_by(uintptr_t caller) noexcept {
-  if (tracker.load(std::memory_order_acquire) != Tracker::not_yet) return;
   shielded([&] {
     const AllocatorLibrary* library = library_containing(caller);
     if (library && library->can_track() && native_allocator(*library) &&

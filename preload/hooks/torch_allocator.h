@@ -5,8 +5,12 @@
 
 namespace gpumemtrace::torch {
 
+enum class Tracker : uint8_t { not_yet, attached, given_up };
+inline std::atomic<Tracker> tracker{Tracker::not_yet};
+
 // The allocator asks for the current device just before it takes its lock. That is the one moment at which it
 // is sure to be initialised, has recorded nothing, and can be attached to without a deadlock between devices.
+// Call it only while the tracker is not_yet.
 void device_queried_by(uintptr_t caller) noexcept;
 
 // The rest is for use inside shielded().

@@ -75,6 +75,7 @@ class Graphs {
     const Digest frames = stack.capture();
     const std::lock_guard lock(mutex_);
     slot(thread, sequence_number) = {thread, sequence_number, resolved(frames, stack)};
+    __builtin_prefetch(&slot(thread, sequence_number + kNodesAhead));
   }
 
   void backward_called(const void* task, size_t node_header, const Site* enclosing_node) {
@@ -86,29 +87,27 @@ class Graphs {
     calls_.front() = {task, enclosing_node ? enclosing_node->python : resolved(frames, stack)};
   }
 
-  Site describe(const void* task, const char* node) {
+  // The result lives in `known`, the thread's own table.
+  [[gnu::hot]] const Site& describe(const void* task, const char* node, HashMap<Digest, Site>& known) {
     const std::type_info* type = (*reinterpret_cast<const std::type_info* const* const*>(node))[-1];
     const std::lock_guard lock(mutex_);
-    std::string& name = names_[reinterpret_cast<uintptr_t>(type)];
-    if (name.empty()) name = class_name(*type);
-    Site site{.label = name};
-    const auto* call =
-        std::find_if(calls_.begin(), calls_.end(), [&](const Call& c) { return c.task == task; });
-    if (call != calls_.end()) site.python = call->stack;
-    if (node_header_ != 0) {
-      NodeIdentity identity{};
-      std::memcpy(&identity, node + node_header_, sizeof identity);
-      const Node& made = slot(identity.thread_number, identity.sequence_number);
-      if (made.thread == identity.thread_number && made.sequence_number == identity.sequence_number)
-        site.forward = made.stack;
+    const StackRef &caller = caller_of(task), &forward = maker_of(node);
+    // A site keeps its stacks alive, so their addresses stand for them.
+    const void* const parts[] = {type, caller.get(), forward.get()};
+    const Digest key = digest_of(bytes_of(parts));
+    if (const auto found = known.find(key); found != known.end()) [[likely]] {
+      return found->second;
     }
+    if (known.size() > kMaxStacks) known.clear();
+    Site site{.python = caller, .forward = forward, .label = class_name(*type)};
     site.digest = site_digest(site);
-    return site;
+    return known[key] = std::move(site);
   }
 
  private:
   static constexpr size_t kRememberedNodes = 1 << 16;
   static constexpr size_t kMaxStacks = 1 << 12;
+  static constexpr size_t kNodesAhead = 4;  // forward counts up, and backward down
 
   struct Node {
     uint64_t thread = 0;
@@ -124,6 +123,21 @@ class Graphs {
     return nodes_[(KeyHash()(thread) + sequence_number) % kRememberedNodes];
   }
 
+  const StackRef& caller_of(const void* task) const {
+    const auto* call = std::find_if(calls_.begin(), calls_.end(), [&](const Call& c) { return c.task == task; });
+    return call != calls_.end() ? call->stack : unknown_;
+  }
+
+  const StackRef& maker_of(const char* node) {
+    if (node_header_ == 0) return unknown_;
+    NodeIdentity identity{};
+    std::memcpy(&identity, node + node_header_, sizeof identity);
+    __builtin_prefetch(&slot(identity.thread_number, identity.sequence_number - kNodesAhead));
+    const Node& made = slot(identity.thread_number, identity.sequence_number);
+    const bool remembered = made.thread == identity.thread_number && made.sequence_number == identity.sequence_number;
+    return remembered ? made.stack : unknown_;
+  }
+
   const StackRef& resolved(Digest frames, const PythonStack& stack) {
     if (stacks_.size() > kMaxStacks) stacks_.clear();
     const auto [known, is_new] = stacks_.try_emplace(frames);
@@ -132,11 +146,11 @@ class Graphs {
   }
 
   std::mutex mutex_;
-  std::array<Node, kRememberedNodes> nodes_;
-  std::array<Call, 32> calls_;  // newest first
   size_t node_header_ = 0;
   HashMap<Digest, StackRef> stacks_;
-  HashMap<uint64_t, std::string> names_;
+  const StackRef unknown_;
+  std::array<Call, 32> calls_;  // newest first
+  std::array<Node, kRememberedNodes> nodes_;
 };
 
 // On the stack of evaluate(). They nest when a node calls backward().
@@ -146,7 +160,8 @@ struct Evaluation {
   const Evaluation* outer;
 };
 constinit thread_local const Evaluation* evaluation = nullptr;
-constinit thread_local const Evaluation* described = nullptr;  // the one that the thread's state holds
+constinit thread_local const Evaluation* described = nullptr;
+constinit thread_local const Site* description = nullptr;
 
 // The host's unwinder calls this as an exception leaves evaluate(). A destructor would do the same through
 // this library's own unwinder, which must not be mixed with the host's.
@@ -170,16 +185,16 @@ Pointer execute(decltype(execute_shared)* next, size_t node_header, void* engine
 
 }  // namespace
 
-const Site* running_node() {
+[[gnu::hot]] const Site* running_node() {
   if (!evaluation) return nullptr;
-  ThreadState& thread = this_thread();
-  if (std::exchange(described, evaluation) != evaluation) {
-    thread.node = Graphs::instance().describe(evaluation->task, evaluation->node);
+  if (described != evaluation) {
+    description = &Graphs::instance().describe(evaluation->task, evaluation->node, this_thread().autograd_nodes);
+    described = evaluation;
   }
-  return &thread.node;
+  return description;
 }
 
-uint64_t next_sequence_number() {
+[[gnu::hot]] uint64_t next_sequence_number() {
   const uint64_t number = next_next_sequence_number.get()();
   shielded([&] {
     const auto thread = wants_python_stacks() ? thread_number.get() : nullptr;
@@ -197,7 +212,7 @@ Pointer execute_intrusive(void* engine, const Pointer& task, void* root, void* i
 }
 
 // Nothing here may need a personality routine of the compiler's, as this frame names its own.
-[[gnu::no_sanitize_thread]] void evaluate(void* engine, Pointer& task, const char* node, void* inputs,
+[[gnu::hot, gnu::no_sanitize_thread]] void evaluate(void* engine, Pointer& task, const char* node, void* inputs,
                                           void* queue) {
   asm(".cfi_personality 0x1b, \"gpumemtrace.leave_evaluation\"");  // 0x1b: a 32-bit relative address
   const Evaluation current{task.object, node, evaluation};

@@ -42,18 +42,18 @@ bool gets_reported(const Event& event) {
 }
 
 // The events of one operation share one capture of the stack and one turn at the recorder's lock.
-void record_all(Recorder& recorder, std::vector<Event>& events) {
-  const Event last = events.back();
-  const bool frees = last.kind == Kind::free_requested || last.kind == Kind::free_completed ||
-                     last.kind == Kind::segment_free || last.kind == Kind::segment_unmap;
-  if (last.kind == Kind::segment_map) check_rank();
-  if (!frees) triggers::before_allocation();
+[[gnu::hot]] void record_all(Recorder& recorder, std::vector<Event>& events) {
+  const Kind last = events.back().kind;
+  const bool frees = last == Kind::free_requested || last == Kind::free_completed ||
+                     last == Kind::segment_free || last == Kind::segment_unmap;
+  if (last == Kind::segment_map) check_rank();
   Origin origin = frees ? free_origin() : allocation_origin();
+  if (!frees) triggers::before_allocation();
   if (events.front().kind == Kind::free_requested)
     triggers::cycles::mark_if_collecting(events.front(), origin);
   const uint64_t index = recorder.record(events, origin);
   events.clear();
-  if (last.kind == Kind::oom) triggers::out_of_memory(index);
+  if (last == Kind::oom) triggers::out_of_memory(index);
 }
 
 // Completes the waiting entries from the report. False when they do not describe what it does.
@@ -66,35 +66,29 @@ bool confirm(std::vector<Event>& entries, const Event& report) {
   return true;
 }
 
-void reported(Event report) {
-  Recorder* recorder = start_recorder();
+[[gnu::noinline]] void go_by_report(Recorder& recorder, std::vector<Event>& events, Event report) {
+  give_up_tracking(recorder, is_tracking() || !events.empty()
+                                 ? "this PyTorch's allocator events are not as expected"
+                                 : "this PyTorch's libc10_cuda is stripped or of an unknown version");
+  events = {report};
+  report.kind = Kind::free_completed;
+  if (events.back().kind == Kind::free_requested) events.push_back(report);
+}
+
+[[gnu::hot]] void reported(const Event& report) {
+  Recorder* recorder = running_recorder();
+  if (!recorder) recorder = start_recorder();
   if (!recorder) return;
   std::vector<Event>& events = this_thread().unreported_torch_events;
   if (confirm(events, report)) {
     if (!layout_confirmed.load(std::memory_order_relaxed)) layout_confirmed = true;
   } else {
-    give_up_tracking(*recorder, is_tracking() || !events.empty()
-                                    ? "this PyTorch's allocator events are not as expected"
-                                    : "this PyTorch's libc10_cuda is stripped or of an unknown version");
-    events = {report};
-    report.kind = Kind::free_completed;
-    if (events.back().kind == Kind::free_requested) events.push_back(report);
+    go_by_report(*recorder, events, report);
   }
   record_all(*recorder, events);
 }
 
-}  // namespace
-
-void track(const TraceEntry& entry, bool has_pool) {
-  // Later actions, such as annotations, change no memory.
-  if (entry.action < 0 || entry.action > static_cast<int>(Kind::oom)) return;
-  const Event event{.address = entry.address,
-                    .size = entry.size,
-                    .stream = entry.stream,
-                    .pool_first = has_pool ? entry.pool[0] : 0,
-                    .pool_second = has_pool ? entry.pool[1] : 0,
-                    .device = entry.device,
-                    .kind = static_cast<Kind>(entry.action)};
+[[gnu::noinline]] void add_entry(const Event& event) {
   Recorder& recorder = *running_recorder();
   std::vector<Event>& waiting = this_thread().unreported_torch_events;
   if (gets_reported(event) && std::any_of(waiting.begin(), waiting.end(), gets_reported)) {
@@ -111,12 +105,37 @@ void track(const TraceEntry& entry, bool has_pool) {
   if (waiting.size() == 1 && !gets_reported(event) && layout_confirmed) record_all(recorder, waiting);
 }
 
+// Nearly every entry only waits for its report. That takes nothing which would need the shield.
+bool add_in_place(const Event& event) {
+  if (!thread_state || inside_recorder) return false;
+  std::vector<Event>& waiting = thread_state->unreported_torch_events;
+  const bool only_waits = gets_reported(event) == waiting.empty();
+  if (!only_waits || waiting.size() == waiting.capacity()) return false;
+  waiting.push_back(event);
+  return true;
+}
+
+}  // namespace
+
+[[gnu::hot]] void track(const TraceEntry& entry, bool has_pool) noexcept {
+  // Later actions, such as annotations, change no memory.
+  if (entry.action < 0 || entry.action > static_cast<int>(Kind::oom)) return;
+  const Event event{.address = entry.address,
+                    .size = entry.size,
+                    .stream = entry.stream,
+                    .pool_first = has_pool ? entry.pool[0] : 0,
+                    .pool_second = has_pool ? entry.pool[1] : 0,
+                    .device = entry.device,
+                    .kind = static_cast<Kind>(entry.action)};
+  if (!add_in_place(event)) shielded([&] { add_entry(event); });
+}
+
 void resolve_profiler_functions() {
   next_report_usage.get();
   next_report_oom.get();
 }
 
-void report_usage(void* block, int64_t size, size_t allocated, size_t reserved, Device device) {
+[[gnu::hot]] void report_usage(void* block, int64_t size, size_t allocated, size_t reserved, Device device) {
   if (device.type == Device::kCuda) {
     const auto bytes = static_cast<uint64_t>(std::abs(size));
     shielded([&] {

@@ -21,8 +21,7 @@ struct TraceEntry {
   uint64_t pool[2];  // older versions have no pool, and end one word sooner
 };
 
-// Inside shielded().
-void track(const TraceEntry& entry, bool has_pool);
+void track(const TraceEntry& entry, bool has_pool) noexcept;
 
 // Done ahead, so that the loader's lock is not first needed under the allocator's.
 void resolve_profiler_functions();

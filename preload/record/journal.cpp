@@ -14,13 +14,19 @@ void Journal::append(Record type, std::string_view payload) {
   ledger_.read(type, payload);
 }
 
-void Journal::append(const Event& event) {
-  if (!stage(Record::event, bytes_of(event))) {
-    const std::lock_guard lock(state_mutex_);
-    apply(event);
-    ++ledger_.state().lost_events;
+[[gnu::hot]] void Journal::append(const Event& event) {
+  const bool is_routine = !taken_over_.load(std::memory_order_relaxed) && ring_.committed() < next_wake_offset_;
+  if (!is_routine || !ring_.append(event)) [[unlikely]] {
+    stage_or_apply(event);
   }
   ring_.count_events(++events_);
+}
+
+[[gnu::noinline]] void Journal::stage_or_apply(const Event& event) {
+  if (stage(Record::event, bytes_of(event))) return;
+  const std::lock_guard lock(state_mutex_);
+  apply(event);
+  ++ledger_.state().lost_events;
 }
 
 bool Journal::stage(Record type, std::string_view payload) {

@@ -50,6 +50,7 @@ class Journal {
   }
 
  private:
+  void stage_or_apply(const Event& event);
   bool stage(Record type, std::string_view payload);
   bool stage_after_waiting(Record type, std::string_view payload);
   void take_over();

@@ -104,7 +104,7 @@ void after_fork_in_child() {
 
 }  // namespace
 
-Recorder* running_recorder() {
+[[gnu::hot]] Recorder* running_recorder() {
   Session* running = session.load(std::memory_order_acquire);
   return running ? &running->recorder : nullptr;
 }

@@ -83,9 +83,9 @@ std::string run_name() {
 
 }  // namespace
 
-const Settings& settings() { return launch().settings; }
+[[gnu::hot]] const Settings& settings() { return launch().settings; }
 const std::vector<std::string>& settings_complaints() { return launch().complaints; }
-uint64_t now_us() { return launch().clock_offset_us + read_clock_us(CLOCK_MONOTONIC); }
+[[gnu::hot]] uint64_t now_us() { return launch().clock_offset_us + read_clock_us(CLOCK_MONOTONIC); }
 
 bool is_multiprocessing_worker() {
   static const bool spawned = was_spawned();

@@ -17,24 +17,15 @@ constexpr size_t kMaxOrigins = 1 << 16;
 
 }  // namespace
 
-uint64_t Recorder::record(std::span<Event> events, const Origin& origin) {
+[[gnu::hot]] uint64_t Recorder::record(std::span<Event> events, const Origin& origin) {
   if (!events.empty()) sampler::before_recording(events.back());
   const uint64_t time_us = now_us();
   const uint32_t thread = this_thread().id;
 
   std::unique_lock lock(mutex_);
   if (epoch_requested_.load(std::memory_order_relaxed) && !closed_) begin_epoch();
-  uint32_t site_number = 0;
-  if (const auto known = site_numbers_.find(origin.key()); known != site_numbers_.end()) {
-    site_number = known->second;
-  } else if (origin.key() != Digest{}) {
-    lock.unlock();
-    const SiteRef site = origin.resolve();
-    lock.lock();
-    if (closed_) return journal_.events();
-    if (definitions_.footprint() > kMaxDefinitionBytes || site_numbers_.size() >= kMaxOrigins) begin_epoch();
-    site_numbers_[origin.key()] = site_number = definitions_.define(site);
-  }
+  const auto known = site_numbers_.find(origin.key());
+  const uint32_t site_number = known != site_numbers_.end() ? known->second : define(origin, lock);
   if (closed_) return journal_.events();
 
   latest_time_us_ = std::max(latest_time_us_, time_us);
@@ -45,6 +36,17 @@ uint64_t Recorder::record(std::span<Event> events, const Origin& origin) {
     journal_.append(event);
   }
   return journal_.events() - 1;
+}
+
+[[gnu::noinline]] uint32_t Recorder::define(const Origin& origin, std::unique_lock<std::mutex>& lock) {
+  if (origin.key() == Digest{}) return 0;
+  lock.unlock();
+  const SiteRef site = origin.resolve();
+  lock.lock();
+  if (closed_) return 0;
+  if (definitions_.footprint() > kMaxDefinitionBytes || site_numbers_.size() >= kMaxOrigins) begin_epoch();
+  const uint32_t number = definitions_.define(site);
+  return site_numbers_[origin.key()] = number;
 }
 
 bool Recorder::record_if(Event event, const std::function<bool()>& holds) {
@@ -88,7 +90,7 @@ std::pair<Checkpoint, uint64_t> Recorder::resume_staging() {
   return resumed;
 }
 
-void Recorder::begin_epoch() {
+[[gnu::noinline]] void Recorder::begin_epoch() {
   epoch_requested_ = false;
   site_numbers_.clear();
   definitions_.forget();

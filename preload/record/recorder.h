@@ -33,6 +33,8 @@ class Recorder {
   std::pair<Checkpoint, uint64_t> resume_staging();
 
  private:
+  // Gives the lock up while it resolves the origin.
+  uint32_t define(const Origin& origin, std::unique_lock<std::mutex>& lock);
   void begin_epoch();
 
   std::mutex mutex_;

@@ -16,15 +16,18 @@ struct OpenRange {
 
 struct ThreadState {
   uint32_t id = 0;
-  ThreadStacks stacks;
-  std::vector<Event> unreported_torch_events;
-  std::vector<OpenRange> nvtx_ranges, torch_ranges;
-  Site node;  // of autograd, while one is running
   int optimizer_depth = 0;
   bool optimizer_failed = false;
+  std::vector<Event> unreported_torch_events;
+  ThreadStacks stacks;
+  std::vector<OpenRange> nvtx_ranges, torch_ranges;
+  HashMap<Digest, Site> autograd_nodes;  // those that this thread has run
 };
 
-ThreadState& this_thread();
+// Null until this_thread() is first called.
+inline constinit thread_local ThreadState* thread_state = nullptr;
+ThreadState& make_thread_state();
+inline ThreadState& this_thread() { return thread_state ? *thread_state : make_thread_state(); }
 // In a forked child, where the thread has another id.
 void forget_thread_state();
 

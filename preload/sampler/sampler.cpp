@@ -117,7 +117,7 @@ void start(Recorder& recorder) {
   });
 }
 
-void before_recording(const Event& event) {
+[[gnu::hot]] void before_recording(const Event& event) {
   if (event.device < 0 || event.device >= kMaxDevices) return;
   if (!in_use[event.device].load(std::memory_order_relaxed)) [[unlikely]] {
     in_use[event.device] = true;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kMaxKnownWords = 1 << 16;  // about 1.5 MiB a thread
 constexpr size_t kMaxCandidates = 32;
+constexpr size_t kCacheLineBytes = 64;
 
 AddressRange thread_stack() {
   pthread_attr_t attributes;
@@ -28,50 +29,65 @@ AddressRange thread_stack() {
 
 }  // namespace
 
-[[gnu::noinline]] Digest NativeStack::capture() {
+[[gnu::noinline, gnu::hot]] Digest NativeStack::capture() {
   const auto* frame = static_cast<const uintptr_t*>(__builtin_frame_address(0));
   if (const uint64_t unloads = unload_count.load(std::memory_order_acquire); unloads != seen_unloads_) {
     seen_unloads_ = unloads;
     forget();
   }
-  last_ = recognise(frame);
-  if (!last_) last_ = learn(frame);
-  if (!last_ || checking.load(std::memory_order_relaxed)) {
+  KnownStack* known = at_turn(guessed_turn_);
+  if (!known || known->frame != frame || !known->matches()) [[unlikely]] {
+    known = recognise(frame);
+    if (!known) known = learn(frame);
+    if (known) guessed_turn_ = known->last_turn;
+  }
+  if (known) take_turn(*known);
+  last_ = known ? known : &fully_unwound_;
+  if (!known || checking.load(std::memory_order_relaxed)) [[unlikely]] {
     unwind_fully(fully_unwound_.return_addresses);
     seal(fully_unwound_);
-    if (!last_) last_ = &fully_unwound_;
     if (last_->digest != fully_unwound_.digest)
       throw std::logic_error("a known stack differs from a full unwind");
   }
   return last_->digest;
 }
 
-bool NativeStack::KnownStack::matches() const {
+inline bool NativeStack::KnownStack::matches() const {
   return std::all_of(words.begin(), words.end(),
-                     [](const Word& word) { return peek(word.place) == word.value; });
+                     [start = frame](const Word& word) { return peek(start + word.place) == word.value; });
 }
 
-const NativeStack::KnownStack* NativeStack::recognise(const uintptr_t* frame) {
+inline void NativeStack::take_turn(KnownStack& stack) {
+  stack.last_turn = turn_;
+  at_turn(turn_++) = &stack;
+  if (const KnownStack* guess = at_turn(++guessed_turn_)) {
+    const auto bytes = std::as_bytes(std::span(guess->words));
+    for (size_t at = 0; at < bytes.size(); at += kCacheLineBytes) __builtin_prefetch(&bytes[at]);
+  }
+  __builtin_prefetch(at_turn(guessed_turn_ + 1));
+}
+
+[[gnu::noinline]] NativeStack::KnownStack* NativeStack::recognise(const uintptr_t* frame) {
   const auto candidates = by_depth_.find(reinterpret_cast<uintptr_t>(frame));
   if (candidates == by_depth_.end()) return nullptr;
-  for (const auto& candidate : candidates->second) {
-    if (candidate->matches()) return candidate.get();
+  for (KnownStack* candidate : candidates->second) {
+    if (candidate->matches()) return candidate;
   }
   return nullptr;
 }
 
-const NativeStack::KnownStack* NativeStack::learn(const uintptr_t* frame) {
+[[gnu::noinline]] NativeStack::KnownStack* NativeStack::learn(const uintptr_t* frame) {
   if (known_words_ > kMaxKnownWords) forget();
-  auto stack = std::make_unique<KnownStack>();
-  if (!follow_rules(frame, *stack)) return nullptr;
-  seal(*stack);
-  stack->words.shrink_to_fit();
-  stack->return_addresses.shrink_to_fit();
-  known_words_ += stack->words.size();
+  KnownStack stack{.frame = frame, .last_turn = turn_};
+  if (!follow_rules(frame, stack)) return nullptr;
+  seal(stack);
+  stack.words.shrink_to_fit();
+  stack.return_addresses.shrink_to_fit();
+  known_words_ += stack.words.size();
 
   Candidates& candidates = by_depth_[reinterpret_cast<uintptr_t>(frame)];
   if (candidates.size() == kMaxCandidates) candidates.pop_back();
-  return candidates.insert(candidates.begin(), std::move(stack))->get();
+  return *candidates.insert(candidates.begin(), &known_.emplace_back(std::move(stack)));
 }
 
 // False at an irregular frame, and on a stack that is not the thread's own (a fibre's, a signal handler's).
@@ -82,8 +98,11 @@ bool NativeStack::follow_rules(const uintptr_t* frame, KnownStack& stack) {
   if (!bounds_->contains(live.begin)) return false;
   const auto read = [&](uintptr_t address) -> std::optional<uintptr_t> {
     if (!live.contains(address) || address % sizeof(uintptr_t) != 0) return std::nullopt;
-    const auto* place = reinterpret_cast<const uintptr_t*>(address);
-    return stack.words.emplace_back(Word{place, peek(place)}).value;
+    const size_t place = (address - live.begin) / sizeof(uintptr_t);
+    if (place > UINT32_MAX) return std::nullopt;
+    const uintptr_t value = peek(frame + place);
+    stack.words.push_back({static_cast<uint32_t>(place), value});
+    return value;
   };
 
   // capture() has a frame pointer, so its frame begins with the saved one and the return address.
@@ -118,7 +137,9 @@ void NativeStack::seal(KnownStack& stack) const {
 
 void NativeStack::forget() {
   last_ = &fully_unwound_;
+  turns_ = {};
   by_depth_.clear();
+  known_.clear();
   rules_.clear();
   known_words_ = 0;
 }

@@ -4,26 +4,10 @@
 
 namespace gpumemtrace {
 
-Origin::Origin(ThreadStacks& stacks, bool native, bool python) {
-  if (native) {
-    mix(stacks.native.capture());
-    native_ = &stacks.native;
-  }
-  if (python) {
-    mix(stacks.python.capture());
-    python_ = &stacks.python;
-  }
-}
-
 void Origin::add_owner(NativeStack& stack) {
   mix(stack.capture());
   native_ = &stack;
   only_owner_ = true;
-}
-
-void Origin::set_node(const Site& node) {
-  node_ = &node;
-  mix(node.digest);
 }
 
 void Origin::set_label(std::string_view label) {

@@ -7,8 +7,8 @@
 namespace gpumemtrace {
 
 struct ThreadStacks {
-  NativeStack native;
   PythonStack python;
+  NativeStack native;
 };
 
 // Valid until the thread captures again or leaves the hook.
@@ -16,12 +16,15 @@ class Origin {
  public:
   Origin() = default;
   explicit Origin(std::string_view label) { set_label(label); }
-  Origin(ThreadStacks& stacks, bool native, bool python);
+  Origin(ThreadStacks& stacks, bool native, bool python) {
+    if (native) mix((native_ = &stacks.native)->capture());
+    if (python) mix((python_ = &stacks.python)->capture());
+  }
   // For an origin without a native stack: adds the one frame that tells who called CUDA.
   void add_owner(NativeStack& stack);
 
   // Each at most once. The node's Python stack is used when the thread has none of its own.
-  void set_node(const Site& node);
+  void set_node(const Site& node) { mix((node_ = &node)->digest); }
   void set_label(std::string_view label);
 
   // Equal keys give equal sites. An origin that holds nothing has a zero key.
@@ -32,8 +35,8 @@ class Origin {
   void mix(Digest part) { key_ = {key_.low ^ part.low, key_.high ^ part.high}; }
 
   const Site* node_ = nullptr;
-  const NativeStack* native_ = nullptr;
-  const PythonStack* python_ = nullptr;
+  NativeStack* native_ = nullptr;
+  PythonStack* python_ = nullptr;
   std::string_view label_;
   Digest key_;
   bool only_owner_ = false;

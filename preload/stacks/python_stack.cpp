@@ -139,8 +139,9 @@ PythonRuntime find_python() {
   return runtime;
 }
 
-Digest PythonStack::capture() {
-  frames_.clear();
+[[gnu::hot]] Digest PythonStack::capture() {
+  frames_ = {};
+  digest_ = {};
   const Interpreter* python = found_interpreter.load(std::memory_order_acquire);
   if (!python || python->is_finalizing()) return {};
   const char* thread = python->this_thread_state();
@@ -155,10 +156,15 @@ Digest PythonStack::capture() {
   std::atomic_thread_fence(std::memory_order_acquire);
   if (python->is_finalizing()) return {};
   if (frame && layout.cframe_frame != kAbsent) frame = field(frame, layout.cframe_frame);
-  for (; frame && frames_.size() < kMaxFrames; frame = field(frame, layout.frame_previous)) {
+  size_t count = 0;
+  for (; frame; frame = field(frame, layout.frame_previous)) {
+    if (count == room_.size()) [[unlikely]] {
+      if (count == kMaxFrames) break;
+      room_.resize(std::min(2 * count + 32, kMaxFrames));
+    }
     const int owner = layout.frame_owner == kAbsent ? 0 : field<char>(frame, layout.frame_owner);
     if (owner >= kPyOwnedByInterpreter) {
-      if (!frames_.empty()) frames_.back().entry = true;
+      if (count != 0) room_[count - 1].entry = true;
       continue;
     }
     // 3.14 tags the pointer in its lowest bit.
@@ -170,12 +176,12 @@ Digest PythonStack::capture() {
                                  : 2 * field<int>(frame, layout.frame_instruction);
     const bool entry =
         !inlines_calls || (layout.frame_is_entry != kAbsent && field<bool>(frame, layout.frame_is_entry));
-    frames_.push_back({code, static_cast<uint32_t>(std::max<ptrdiff_t>(offset, 0)),
-                       owner == kPyOwnedByGenerator, entry,
-                       generation_of(code).load(std::memory_order_relaxed)});
+    room_[count++] = {code, static_cast<uint32_t>(std::max<ptrdiff_t>(offset, 0)), owner == kPyOwnedByGenerator,
+                      entry, generation_of(code).load(std::memory_order_relaxed)};
   }
-  if (frames_.empty()) return {};
-  return digest_of({reinterpret_cast<const char*>(frames_.data()), frames_.size() * sizeof(RawFrame)});
+  if (count == 0) return {};
+  frames_ = {room_.data(), count};
+  return digest_ = digest_of({reinterpret_cast<const char*>(frames_.data()), frames_.size_bytes()});
 }
 
 CodeRef PythonStack::code_of(const RawFrame& frame) {

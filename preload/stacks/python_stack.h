@@ -1,6 +1,7 @@
 // The calling thread's Python frames, read without the GIL: they cannot change while it runs native code.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -21,21 +22,24 @@ class PythonStack {
  public:
   // Returns a digest that stands for the frames; a zero one when there are none.
   Digest capture();
+  Digest digest() const { return digest_; }  // of the last capture()
   // The frames of the last capture(), which must still be running.
   StackRef resolve() const;
 
  private:
   struct RawFrame {
     const char* code;
-    uint32_t offset : 30;
-    uint32_t in_generator : 1;
-    uint32_t entry : 1;
-    uint32_t generation;  // tells code objects at one address apart
+    uint64_t offset : 30;
+    uint64_t in_generator : 1;
+    uint64_t entry : 1;
+    uint64_t generation : 32;  // tells code objects at one address apart
   };
 
   static CodeRef code_of(const RawFrame& frame);
 
-  std::vector<RawFrame> frames_;
+  std::vector<RawFrame> room_;
+  std::span<const RawFrame> frames_;
+  Digest digest_;
 };
 
 }  // namespace gpumemtrace

@@ -38,9 +38,9 @@ class Counter {
     awaits_model = true;
   }
 
-  void allocating(ThreadState& thread) {
+  [[gnu::noinline]] void allocating(ThreadState& thread) {
     PythonStack& stack = thread.stacks.python;
-    const Digest frames = stack.capture();
+    const Digest frames = settings().python_stacks ? stack.digest() : stack.capture();
     const std::lock_guard lock(mutex_);
     if (verdicts_.size() > kMaxVerdicts) verdicts_.clear();
     const auto [verdict, is_new] = verdicts_.try_emplace(frames, false);

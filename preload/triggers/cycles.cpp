@@ -45,7 +45,7 @@ void tell(Call call, uint64_t address, const char* chain) {
   });
 }
 
-void mark_if_collecting(Event& free_request, Origin& origin) {
+[[gnu::hot]] void mark_if_collecting(Event& free_request, Origin& origin) {
   if (!collection) return;
   const auto known = collection->chains.find(free_request.address);
   const std::string& chain = known != collection->chains.end() ? known->second : collection->first_chain;

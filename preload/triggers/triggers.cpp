@@ -23,7 +23,7 @@ void recording_started(Recorder& recorder) {
   watch_dump_requests();
 }
 
-void before_allocation() { auto_steps::before_allocation(); }
+[[gnu::hot]] void before_allocation() { auto_steps::before_allocation(); }
 
 void out_of_memory(uint64_t index) {
   auto_steps::out_of_memory();

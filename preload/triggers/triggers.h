@@ -9,7 +9,7 @@ namespace gpumemtrace::triggers {
 void loaded();
 // Before the first GPU event is recorded.
 void recording_started(Recorder& recorder);
-// Before the origin of an allocation is captured.
+// Between capturing the origin of an allocation and recording it.
 void before_allocation();
 // After the failure was recorded as event `index`.
 void out_of_memory(uint64_t index);

@@ -121,8 +121,8 @@ std::optional<Origin> begin_allocation(Event& event) {
       event.memory == Memory::pooled ? torch::is_tracking() : event.memory != Memory::graphs;
   if (may_back_torch && event.device != kNoDevice && torch::allocator_is_calling())
     event.flags |= flag::kBacksTorch;
-  triggers::before_allocation();
   Origin origin = allocation_origin();
+  triggers::before_allocation();
   if (!settings().native_stacks && !event.has(flag::kBacksTorch))
     origin.add_owner(this_thread().stacks.native);
   return origin;

@@ -70,12 +70,20 @@ std::span<Hook* const> all_hooks() {
 // Not in the table, because it has nothing to do with memory: it is how PyTorch's allocator is found.
 static constinit Hook hook_get_device{{.name = "cudaGetDevice"}};
 
-template <size_t slot>
-static cudaError_t get_device(int* device) {
+[[gnu::noinline]] static cudaError_t get_device_and_seek_allocator(int* device, size_t slot, uintptr_t caller) {
   void* real = hook_get_device.real[slot].load(std::memory_order_acquire);
   if (!real) real = resolve_export(hook_get_device, slot);
   if (!real) return cudaErrorInitializationError;
-  torch::device_queried_by(GPUMEMTRACE_CALLER());
+  if (torch::tracker == torch::Tracker::not_yet) torch::device_queried_by(caller);
+  return reinterpret_cast<decltype(&cudaGetDevice)>(real)(device);
+}
+
+// PyTorch calls it many times for each operator.
+template <size_t slot>
+[[gnu::hot]] static cudaError_t get_device(int* device) {
+  void* real = hook_get_device.real[slot].load(std::memory_order_acquire);
+  if (!real || torch::tracker == torch::Tracker::not_yet)
+    return get_device_and_seek_allocator(device, slot, GPUMEMTRACE_CALLER());
   return reinterpret_cast<decltype(&cudaGetDevice)>(real)(device);
 }
 EXPORT_RUNTIME(cudaGetDevice, GET_DEVICE)

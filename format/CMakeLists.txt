@@ -7,6 +7,7 @@ compile_by_folder(format)
 set_source_files_properties(trace.cpp replay.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(format PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(format PUBLIC XXH_INLINE_ALL)
+target_compile_options(format PUBLIC -fno-semantic-interposition)  # or no public function is inlined
 
 # Static, so that the preload never takes a soname from the host.
 find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)

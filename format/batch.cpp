@@ -78,13 +78,15 @@ void Batch::decode(std::string_view bytes) {
   std::array<ByteReader, kEventFields> columns;
   for (ByteReader& column : columns) column = ByteReader(in.text());
   std::array<uint64_t, kEventFields> latest{};
-  for_each_tile_of_column(std::span(events), [&]<typename Field>(auto tile, Field Event::* field, size_t column) {
-    ByteReader numbers = columns[column];
-    uint64_t value = latest[column];
-    for (Event& event : tile) event.*field = static_cast<Field>(value += unzigzag(numbers.number()));
-    columns[column] = numbers;
-    latest[column] = value;
-  });
+  for_each_tile_of_column(std::span(events),
+                          [&]<typename Field>(auto tile, Field Event::* field, size_t column) {
+                            ByteReader numbers = columns[column];
+                            uint64_t value = latest[column];
+                            for (Event& event : tile)
+                              event.*field = static_cast<Field>(value += unzigzag(numbers.number()));
+                            columns[column] = numbers;
+                            latest[column] = value;
+                          });
   decode_times(columns[kTimeColumn], events);
 }
 

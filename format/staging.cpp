@@ -98,8 +98,20 @@ bool StagingRing::append(Record type, std::string_view payload) {
 // Flattened, so that the checksum and the copy are made for this one size.
 [[gnu::hot, gnu::flatten]] bool StagingRing::append(const Event& event) {
   // The ring is far larger than the processor's caches, and the caller's unlock would wait for each miss.
-  for (const size_t ahead : {256, 320}) __builtin_prefetch(ring() + ((committed() + ahead) & (capacity_ - 1)), 1);
+  for (const size_t ahead : {256, 320})
+    __builtin_prefetch(ring() + ((committed() + ahead) & (capacity_ - 1)), 1);
   return append(Record::event, bytes_of(event));
+}
+
+[[gnu::no_sanitize_thread]] void StagingRing::touch_ahead(uint64_t bytes) const {
+  constexpr uint64_t kPageBytes = 4096;
+  const uint64_t begin = committed() / kPageBytes * kPageBytes + kPageBytes;
+  for (uint64_t offset = begin; offset < begin + std::min(bytes, capacity_ / 2); offset += kPageBytes) {
+    // A write that changes nothing, even when the producer has got there.
+    char* byte = ring() + (offset & (capacity_ - 1));
+    char value = __atomic_load_n(byte, __ATOMIC_RELAXED);
+    __atomic_compare_exchange_n(byte, &value, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  }
 }
 
 uint64_t read_staged(std::string_view ring, uint64_t begin, uint64_t end, Batch& batch) {

@@ -49,6 +49,10 @@ class StagingRing {
     std::atomic_ref(header_->released).store(offset, std::memory_order_release);
   }
 
+  // For the consumer. Takes the page faults that the producer would take in its next `bytes`: each page
+  // faults again after every write-back.
+  void touch_ahead(uint64_t bytes) const;
+
   size_t capacity() const { return capacity_; }
   std::string_view data() const { return {ring(), capacity_}; }
 

@@ -124,7 +124,8 @@ class Graphs {
   }
 
   const StackRef& caller_of(const void* task) const {
-    const auto* call = std::find_if(calls_.begin(), calls_.end(), [&](const Call& c) { return c.task == task; });
+    const auto* call =
+        std::find_if(calls_.begin(), calls_.end(), [&](const Call& c) { return c.task == task; });
     return call != calls_.end() ? call->stack : unknown_;
   }
 
@@ -134,7 +135,8 @@ class Graphs {
     std::memcpy(&identity, node + node_header_, sizeof identity);
     __builtin_prefetch(&slot(identity.thread_number, identity.sequence_number - kNodesAhead));
     const Node& made = slot(identity.thread_number, identity.sequence_number);
-    const bool remembered = made.thread == identity.thread_number && made.sequence_number == identity.sequence_number;
+    const bool remembered =
+        made.thread == identity.thread_number && made.sequence_number == identity.sequence_number;
     return remembered ? made.stack : unknown_;
   }
 
@@ -188,7 +190,8 @@ Pointer execute(decltype(execute_shared)* next, size_t node_header, void* engine
 [[gnu::hot]] const Site* running_node() {
   if (!evaluation) return nullptr;
   if (described != evaluation) {
-    description = &Graphs::instance().describe(evaluation->task, evaluation->node, this_thread().autograd_nodes);
+    description =
+        &Graphs::instance().describe(evaluation->task, evaluation->node, this_thread().autograd_nodes);
     described = evaluation;
   }
   return description;
@@ -212,8 +215,8 @@ Pointer execute_intrusive(void* engine, const Pointer& task, void* root, void* i
 }
 
 // Nothing here may need a personality routine of the compiler's, as this frame names its own.
-[[gnu::hot, gnu::no_sanitize_thread]] void evaluate(void* engine, Pointer& task, const char* node, void* inputs,
-                                          void* queue) {
+[[gnu::hot, gnu::no_sanitize_thread]] void evaluate(void* engine, Pointer& task, const char* node,
+                                                    void* inputs, void* queue) {
   asm(".cfi_personality 0x1b, \"gpumemtrace.leave_evaluation\"");  // 0x1b: a 32-bit relative address
   const Evaluation current{task.object, node, evaluation};
   evaluation = &current;

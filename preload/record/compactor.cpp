@@ -37,7 +37,9 @@ void Compactor::run() {
       ending = ending_;
     }
     follow_rank();
+    const uint64_t drained_from = offset_;
     drain();
+    if (!ending) journal_.ring().touch_ahead(2 * (offset_ - drained_from));
   }
 
   if (segment_lost_) begin_segment(journal_.with_state(make_checkpoint), offset_);

@@ -15,7 +15,8 @@ void Journal::append(Record type, std::string_view payload) {
 }
 
 [[gnu::hot]] void Journal::append(const Event& event) {
-  const bool is_routine = !taken_over_.load(std::memory_order_relaxed) && ring_.committed() < next_wake_offset_;
+  const bool is_routine =
+      !taken_over_.load(std::memory_order_relaxed) && ring_.committed() < next_wake_offset_;
   if (!is_routine || !ring_.append(event)) [[unlikely]] {
     stage_or_apply(event);
   }

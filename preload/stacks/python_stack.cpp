@@ -1,11 +1,13 @@
 #include "preload/stacks/python_stack.h"
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "format/bytes.h"
 #include "preload/record/shield.h"
@@ -18,7 +20,8 @@ namespace {
 using Destructor = void (*)(void*);
 
 struct Interpreter {
-  PythonLayout layout;
+  const PythonLayout& layout;
+  Digest (*digest_frames)(const char* innermost);
   const char* (*this_thread_state)();
   int (*is_finalizing)();
 };
@@ -113,78 +116,15 @@ CodeRef read_code(const char* object, const PythonLayout& layout) {
                     .line_table = {table + kPyBytesData, field<size_t>(table, kPyObjectLength)}});
 }
 
-}  // namespace
+struct RawFrame {
+  const char* code;
+  uint32_t generation;  // tells code objects at one address apart
+  uint32_t offset;
+  bool in_generator;
+  bool entry;
+};
 
-PythonRuntime find_python() {
-  const auto get_version = find_global<const char*()>("Py_GetVersion");
-  if (!get_version) return {};
-  PythonRuntime runtime{get_version()};
-  if (const auto module = module_at(reinterpret_cast<uintptr_t>(get_version))) runtime.code = module->range;
-  runtime.version.resize(std::min(runtime.version.find(' '), runtime.version.size()));
-  if (find_global<void>("_Py_DecRefShared")) return {runtime.version + " (free-threaded)"};
-  if (find_global<void>("_Py_PrintReferences")) return {runtime.version + " (with traced references)"};
-
-  auto is_finalizing = find_global<int()>("Py_IsFinalizing");
-  if (!is_finalizing) is_finalizing = find_global<int()>("_Py_IsFinalizing");
-  const auto this_thread_state = find_global<const char*()>("PyGILState_GetThisThreadState");
-  char* code_type = find_global<char>("PyCode_Type");
-  if (!is_finalizing || !this_thread_state || !code_type) return runtime;
-
-  for (const PythonLayout& layout : kPythonLayouts) {
-    if (!runtime.version.starts_with("3." + std::to_string(layout.minor) + ".")) continue;
-    watch_code_objects(code_type);
-    found_interpreter = new Interpreter{layout, this_thread_state, is_finalizing};
-    runtime.readable = true;
-  }
-  return runtime;
-}
-
-[[gnu::hot]] Digest PythonStack::capture() {
-  frames_ = {};
-  digest_ = {};
-  const Interpreter* python = found_interpreter.load(std::memory_order_acquire);
-  if (!python || python->is_finalizing()) return {};
-  const char* thread = python->this_thread_state();
-  if (!thread) return {};
-
-  const PythonLayout layout = python->layout;
-  constexpr int kAbsent = PythonLayout::kAbsent;
-  const Reading reading;
-  if (python->is_finalizing()) return {};
-  const char* frame = field(thread, layout.thread_frame);
-  // Asked again, because only this answer shows that the thread state was alive when it was read.
-  std::atomic_thread_fence(std::memory_order_acquire);
-  if (python->is_finalizing()) return {};
-  if (frame && layout.cframe_frame != kAbsent) frame = field(frame, layout.cframe_frame);
-  size_t count = 0;
-  for (; frame; frame = field(frame, layout.frame_previous)) {
-    if (count == room_.size()) [[unlikely]] {
-      if (count == kMaxFrames) break;
-      room_.resize(std::min(2 * count + 32, kMaxFrames));
-    }
-    const int owner = layout.frame_owner == kAbsent ? 0 : field<char>(frame, layout.frame_owner);
-    if (owner >= kPyOwnedByInterpreter) {
-      if (count != 0) room_[count - 1].entry = true;
-      continue;
-    }
-    // 3.14 tags the pointer in its lowest bit.
-    const auto* code =
-        reinterpret_cast<const char*>(field<uintptr_t>(frame, layout.frame_code) & ~uintptr_t{1});
-    const bool inlines_calls = layout.code_instructions != kAbsent;
-    const ptrdiff_t offset = inlines_calls
-                                 ? field(frame, layout.frame_instruction) - (code + layout.code_instructions)
-                                 : 2 * field<int>(frame, layout.frame_instruction);
-    const bool entry =
-        !inlines_calls || (layout.frame_is_entry != kAbsent && field<bool>(frame, layout.frame_is_entry));
-    room_[count++] = {code, static_cast<uint32_t>(std::max<ptrdiff_t>(offset, 0)), owner == kPyOwnedByGenerator,
-                      entry, generation_of(code).load(std::memory_order_relaxed)};
-  }
-  if (count == 0) return {};
-  frames_ = {room_.data(), count};
-  return digest_ = digest_of({reinterpret_cast<const char*>(frames_.data()), frames_.size_bytes()});
-}
-
-CodeRef PythonStack::code_of(const RawFrame& frame) {
+CodeRef code_of(const RawFrame& frame) {
   constexpr size_t kMaxCachedBytes = 4 << 20;
   struct Cache {
     std::mutex mutex;
@@ -207,19 +147,126 @@ CodeRef PythonStack::code_of(const RawFrame& frame) {
   return code;
 }
 
-StackRef PythonStack::resolve() const {
-  if (frames_.empty()) return nullptr;
+// Calls `visit` with each frame and its position, and returns their number.
+template <typename Visit>
+[[gnu::always_inline]] inline size_t walk(const char* frame, const PythonLayout& layout, Visit visit) {
+  constexpr int kAbsent = PythonLayout::kAbsent;
+  const auto owner = [&](const char* of) {
+    return layout.frame_owner == kAbsent ? 0 : field<char>(of, layout.frame_owner);
+  };
+  size_t count = 0;
+  for (const char* previous = nullptr; frame && count < kMaxFrames; frame = previous) {
+    previous = field(frame, layout.frame_previous);
+    if (owner(frame) >= kPyOwnedByInterpreter) continue;
+    // 3.14 tags the pointer in its lowest bit.
+    const auto* code =
+        reinterpret_cast<const char*>(field<uintptr_t>(frame, layout.frame_code) & ~uintptr_t{1});
+    const bool inlines_calls = layout.code_instructions != kAbsent;
+    const ptrdiff_t offset = inlines_calls
+                                 ? field(frame, layout.frame_instruction) - (code + layout.code_instructions)
+                                 : 2 * field<int>(frame, layout.frame_instruction);
+    const bool entry = !inlines_calls || (layout.frame_is_entry != kAbsent
+                                              ? field<bool>(frame, layout.frame_is_entry)
+                                              : previous && owner(previous) >= kPyOwnedByInterpreter);
+    visit(RawFrame{code, generation_of(code).load(std::memory_order_relaxed),
+                   static_cast<uint32_t>(std::max<ptrdiff_t>(offset, 0)), owner(frame) == kPyOwnedByGenerator,
+                   entry},
+          count++);
+  }
+  return count;
+}
+
+// Arbitrary bits, two words for each position in a stack.
+constexpr auto kPositionKeys = [] {
+  std::array<uint64_t, 2 * kMaxFrames> keys{};
+  __uint128_t state = 1;
+  for (uint64_t& key : keys) {
+    state = state * 0xda942042e4dd58b5 + 0x9e3779b97f4a7c15;
+    key = state >> 64;
+  }
+  return keys;
+}();
+
+// Sums the frames with NH, the hash of UMAC, which takes one multiplication for each and needs no copy of
+// them. Two stacks have the same sum with a chance of at most 2^-64.
+template <size_t version>
+[[gnu::hot]] Digest digest_frames(const char* innermost) {
+  __uint128_t sum = 0;
+  const size_t count = walk(innermost, kPythonLayouts[version], [&](RawFrame frame, size_t position) {
+    const uint32_t place = frame.offset << 2 | uint32_t{frame.in_generator} << 1 | uint32_t{frame.entry};
+    const uint64_t first = reinterpret_cast<uintptr_t>(frame.code) + kPositionKeys[2 * position];
+    const uint64_t second = (uint64_t{frame.generation} << 32 | place) + kPositionKeys[2 * position + 1];
+    sum += static_cast<__uint128_t>(first) * second;
+  });
+  return count == 0 ? Digest() : digest_of(bytes_of(sum), count);
+}
+
+// One for each layout, whose offsets are then constants.
+constexpr auto kDigesters = []<size_t... version>(std::index_sequence<version...>) {
+  return std::array{digest_frames<version>...};
+}(std::make_index_sequence<std::size(kPythonLayouts)>());
+
+}  // namespace
+
+PythonRuntime find_python() {
+  const auto get_version = find_global<const char*()>("Py_GetVersion");
+  if (!get_version) return {};
+  PythonRuntime runtime{get_version()};
+  if (const auto module = module_at(reinterpret_cast<uintptr_t>(get_version))) runtime.code = module->range;
+  runtime.version.resize(std::min(runtime.version.find(' '), runtime.version.size()));
+  if (find_global<void>("_Py_DecRefShared")) return {runtime.version + " (free-threaded)"};
+  if (find_global<void>("_Py_PrintReferences")) return {runtime.version + " (with traced references)"};
+
+  auto is_finalizing = find_global<int()>("Py_IsFinalizing");
+  if (!is_finalizing) is_finalizing = find_global<int()>("_Py_IsFinalizing");
+  const auto this_thread_state = find_global<const char*()>("PyGILState_GetThisThreadState");
+  char* code_type = find_global<char>("PyCode_Type");
+  if (!is_finalizing || !this_thread_state || !code_type) return runtime;
+
+  for (const PythonLayout& layout : kPythonLayouts) {
+    if (!runtime.version.starts_with("3." + std::to_string(layout.minor) + ".")) continue;
+    watch_code_objects(code_type);
+    found_interpreter =
+        new Interpreter{layout, kDigesters[&layout - kPythonLayouts], this_thread_state, is_finalizing};
+    runtime.readable = true;
+  }
+  return runtime;
+}
+
+[[gnu::hot]] Digest PythonStack::capture() {
+  innermost_ = nullptr;
+  digest_ = {};
+  const Interpreter* python = found_interpreter.load(std::memory_order_acquire);
+  if (!python || python->is_finalizing()) return {};
+  const char* thread = python->this_thread_state();
+  if (!thread) return {};
+
+  const PythonLayout& layout = python->layout;
   const Reading reading;
-  if (found_interpreter.load()->is_finalizing()) return nullptr;
+  if (python->is_finalizing()) return {};
+  const char* frame = field(thread, layout.thread_frame);
+  // Asked again, because only this answer shows that the thread state was alive when it was read.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (python->is_finalizing()) return {};
+  if (frame && layout.cframe_frame != PythonLayout::kAbsent) frame = field(frame, layout.cframe_frame);
+  innermost_ = frame;
+  return digest_ = python->digest_frames(frame);
+}
+
+StackRef PythonStack::resolve() const {
+  if (!innermost_) return nullptr;
+  const Reading reading;
+  const Interpreter& python = *found_interpreter;
+  if (python.is_finalizing()) return nullptr;
   std::vector<Frame> frames;
-  frames.reserve(frames_.size());
-  for (const RawFrame& frame : frames_) {
+  walk(innermost_, python.layout, [&](RawFrame frame, size_t /*position*/) {
     // Python itself hides a frame that is still being set up.
-    const int first_traceable = found_interpreter.load()->layout.code_first_traceable;
+    const int first_traceable = python.layout.code_first_traceable;
     const bool incomplete = first_traceable != PythonLayout::kAbsent && !frame.in_generator &&
                             frame.offset < 2 * field<uint32_t>(frame.code, first_traceable);
-    if (!incomplete) frames.push_back({code_of(frame), frame.offset, frame.entry != 0});
-  }
+    if (!incomplete) frames.push_back({code_of(frame), frame.offset, frame.entry});
+  });
+  frames.shrink_to_fit();
   return make_stack(std::move(frames));
 }
 

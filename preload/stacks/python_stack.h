@@ -1,9 +1,7 @@
 // The calling thread's Python frames, read without the GIL: they cannot change while it runs native code.
 #pragma once
 
-#include <span>
 #include <string>
-#include <vector>
 
 #include "preload/stacks/modules.h"
 
@@ -27,18 +25,7 @@ class PythonStack {
   StackRef resolve() const;
 
  private:
-  struct RawFrame {
-    const char* code;
-    uint64_t offset : 30;
-    uint64_t in_generator : 1;
-    uint64_t entry : 1;
-    uint64_t generation : 32;  // tells code objects at one address apart
-  };
-
-  static CodeRef code_of(const RawFrame& frame);
-
-  std::vector<RawFrame> room_;
-  std::span<const RawFrame> frames_;
+  const char* innermost_ = nullptr;
   Digest digest_;
 };
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -110,6 +111,8 @@ def stall_of_snapshot(path):
     return time.perf_counter() - start
 
 
+# A real driver has threads, and with them the C and C++ libraries take locks that they otherwise skip.
+threading.Thread(target=threading.Event().wait, daemon=True).start()
 for line in sys.stdin:
     function, *arguments = json.loads(line)
     print(json.dumps(globals()[function](*arguments)), flush=True)

@@ -70,7 +70,8 @@ std::span<Hook* const> all_hooks() {
 // Not in the table, because it has nothing to do with memory: it is how PyTorch's allocator is found.
 static constinit Hook hook_get_device{{.name = "cudaGetDevice"}};
 
-[[gnu::noinline]] static cudaError_t get_device_and_seek_allocator(int* device, size_t slot, uintptr_t caller) {
+[[gnu::noinline]] static cudaError_t get_device_and_seek_allocator(int* device, size_t slot,
+                                                                   uintptr_t caller) {
   void* real = hook_get_device.real[slot].load(std::memory_order_acquire);
   if (!real) real = resolve_export(hook_get_device, slot);
   if (!real) return cudaErrorInitializationError;

@@ -2,25 +2,40 @@
 
 import os
 import sys
+from unittest import mock
 
 import pytest
 
-# By the start of their names.
 IMPOSSIBLE = {
-    "test_placeholder": "",
+    "needs a compiler or one of NVIDIA's shared libraries, which are here for x86-64": [
+        "test_a_library_without_a_build_id_that_is_replaced",
+        "test_nvidia_libraries_receive_the_hooks[cu",
+        "test_nvidia_libraries_receive_the_hooks[nccl",
+        "test_says_when_nvidias_cupti_cannot_start",
+        "test_shells_and_compilers_that_inherit_the_preload",
+    ],
+    "qemu refuses the clone() that starts the converter": ["test_the_converter_"],
+    "qemu's posix_spawn() cannot report an error": [
+        "test_a_job_that_cannot_start",
+        "test_an_unusable_python_is_a_problem",
+    ],
+    "qemu has a thread of its own": ["test_a_program_without_cuda_gets_no_file_thread"],
+    "qemu reverses the environment": ["test_bad_settings_and_an_unusable_folder"],
+    "qemu does not reuse addresses": ["test_another_library_at_an_unloaded_ones_address"],
+    "fails under qemu without the recorder too": ["test_forks_while_threads_allocate_and_load"],
 }
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        for name, reason in IMPOSSIBLE.items():
-            if item.name.startswith(name):
+        for reason, names in IMPOSSIBLE.items():
+            if item.name.startswith(tuple(names)):
                 item.add_marker(pytest.mark.skip(reason))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def emulated_jobs():
-    from harness import Job  # only after conftest.py has had its assertions rewritten
+    from harness import Job, wait_until  # only after conftest.py has had its assertions rewritten
 
     root = os.environ["AARCH64_ROOT"]
     path = f"{root}/bin:{root}/usr/bin:{os.environ['PATH']}"
@@ -31,15 +46,22 @@ def emulated_jobs():
             pytest.skip("needs the tests' own Python or PyTorch, which are for x86-64")
         return start(job, *command, env={"PATH": path} | (env or {}), **options)
 
-    # qemu refuses the clone() with which the library starts the converter, so the test starts it.
-    def after_finishing(wait):
-        def finish_and_wait(job, *arguments, **options):
-            for trace in job.traces():
-                job.command("finish", trace)
-            return wait(job, *arguments, **options)
+    # The library cannot start the converter, so a test that waits for it does.
+    def while_converting(wait):
+        def convert_and_wait(job, *arguments, **options):
+            def convert_then_check(condition):
+                for trace in job.traces():
+                    job.command("finish", trace)
+                return condition()
 
-        return finish_and_wait
+            def wait_converting(condition, what):
+                return wait_until(lambda: convert_then_check(condition), what)
+
+            with mock.patch("harness.wait_until", wait_converting):
+                return wait(job, *arguments, **options)
+
+        return convert_and_wait
 
     Job.start = start_emulated
-    Job.dump = after_finishing(Job.dump)
-    Job.wait_for_converters = after_finishing(Job.wait_for_converters)
+    Job.dump = while_converting(Job.dump)
+    Job.wait_for_converters = while_converting(Job.wait_for_converters)

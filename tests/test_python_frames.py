@@ -23,6 +23,7 @@ def test_frames_equal_the_interpreters_own(job, version):
     )
     names = [frame["name"] for frame in merged]
     assert 0 < names.index("allocate") < names.index("<lambda>") < names.index("大小") - 1
+    assert names.count("_start") <= 1
 
 
 def test_an_unknown_python_gets_native_frames_and_a_notice(job):

@@ -72,7 +72,7 @@ struct LoadedModule {
                                                               : name;
     module.code = make_code(
         {.path = path,
-         .identity = build_id.empty() ? identity_without_build_id(name, module.range.begin) : build_id});
+         .identity = build_id.empty() ? identity_without_build_id(path, module.range.begin) : build_id});
     return module;
   }
 };

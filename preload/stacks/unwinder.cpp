@@ -122,9 +122,15 @@ FrameRule probe([[maybe_unused]] uintptr_t return_address) {
   unw_cursor_t cursor;
   if (unw_getcontext(&context) != 0 || unw_init_local(&cursor, &context) != 0 || unw_step(&cursor) <= 0)
     return;
-  unw_word_t address = 0;
+  unw_word_t address = 0, stack_pointer = 0, previous = 0;
   while (return_addresses.size() < kMaxFrames && unw_step(&cursor) > 0 &&
-         unw_get_reg(&cursor, UNW_REG_IP, &address) == 0) {
+         unw_get_reg(&cursor, UNW_REG_IP, &address) == 0 &&
+         unw_get_reg(&cursor, UNW_REG_SP, &stack_pointer) == 0) {
+    // On aarch64, libunwind gives a frame without unwind tables twice.
+    if (std::exchange(previous, stack_pointer) == stack_pointer && !return_addresses.empty() &&
+        return_addresses.back() == address) {
+      break;
+    }
     return_addresses.push_back(address);
   }
 }

@@ -22,6 +22,11 @@ IMPOSSIBLE = {
     "qemu has a thread of its own": ["test_a_program_without_cuda_gets_no_file_thread"],
     "qemu reverses the environment": ["test_bad_settings_and_an_unusable_folder"],
     "qemu does not reuse addresses": ["test_another_library_at_an_unloaded_ones_address"],
+    "too slow under qemu": [
+        "test_a_hundred_wraps",
+        "test_a_window_larger_than_the_ring",
+        "test_sixteen_threads",
+    ],
     "fails under qemu without the recorder too": ["test_forks_while_threads_allocate_and_load"],
 }
 

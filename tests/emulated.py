@@ -24,6 +24,7 @@ IMPOSSIBLE = {
     "qemu does not reuse addresses": ["test_another_library_at_an_unloaded_ones_address"],
     "too slow under qemu": [
         "test_a_hundred_wraps",
+        "test_the_history_outlasts_the_ring_and_stays_",
         "test_a_window_larger_than_the_ring",
         "test_sixteen_threads",
     ],

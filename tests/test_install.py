@@ -220,7 +220,7 @@ def test_missing_dependencies_are_named_together_with_ways_that_need_no_root(job
     hidden = [f"-DCMAKE_FIND_ROOT_PATH_MODE_{kind}=ONLY" for kind in ("INCLUDE", "PACKAGE")]
     log = " ".join(configure(job, f"-DCMAKE_FIND_ROOT_PATH={job.folder}", *hidden, status=1).split())
     assert re.search(r"apt-get install libcli11-dev .* libzstd-dev", log)
-    assert "conda-forge cli11 fmt nlohmann_json tsl_robin_map elfutils xxhash yaml-cpp zstd-static" in log
+    assert "conda-forge gxx cli11 fmt nlohmann_json tsl_robin_map elfutils xxhash yaml-cpp zstd-static" in log
     assert "scripts/package" in log
 
 

@@ -44,7 +44,7 @@ import_library(yaml_cpp yaml-cpp/yaml.h yaml-cpp libyaml-cpp-dev yaml-cpp)
 # Static, so that the preload never takes a soname from the host.
 import_library(zstd zstd.h libzstd.a libzstd-dev zstd-static)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
-  require(FALSE g++-11 gxx)
+  require(FALSE g++-11 "")
 endif()
 
 # Only types come from CUDA, so a toolkit will do, or NVIDIA's PyPI packages in the Python that is in use.
@@ -84,7 +84,7 @@ if(missing_debian)
   string(APPEND advice
     "Build dependencies are missing. Get them in one of these ways:\n"
     "  With root:     apt-get install${missing_debian}\n"
-    "  With conda:    conda install -c conda-forge${missing_conda}\n"
+    "  With conda:    conda install -c conda-forge gxx${missing_conda}\n"
     "  With neither:  scripts/package, in a checkout, fetches its own compiler and libraries and makes a wheel\n")
 endif()
 if(NOT CUDA_INCLUDE_DIR OR NOT CUPTI_INCLUDE_DIR)

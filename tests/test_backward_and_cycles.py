@@ -20,7 +20,7 @@ def test_every_allocation_of_backward_has_its_node_and_lines(job):
     assert all("run_backward" in [name for _, name, _ in python_frames(e["frames"])] for e in backward)
     (tanh,) = [event for event in backward if node_of(event) == "TanhBackward0"]
     assert tanh["size"] == 7 * 96 * 4
-    assert tanh["forward_frames"][-1].endswith('autograd_lines.py", line 20, in forward\n')
+    assert tanh["forward_frames"][-1].endswith('autograd_lines.py", line 21, in forward\n')
     linear = [event for event in backward if node_of(event) == "AddmmBackward0"]
     assert linear and all("linear.py" in event["forward_frames"][-1] for event in linear)
 

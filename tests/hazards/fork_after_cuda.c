@@ -1,5 +1,5 @@
 // Forks while threads allocate from new stacks and load a plugin that allocates in its constructor.
-// The threads are also the first to use CUDA, all at once.
+// The threads are also the first to allocate, all at once.
 #include <link.h>
 #include <stdatomic.h>
 
@@ -24,13 +24,18 @@ static void* keep_loading(void* path) {
   return NULL;
 }
 
-static int stop_at_once(struct dl_phdr_info* module, size_t size, void* data) { return module || size || data; }
+static int stop_at_once(struct dl_phdr_info* module, size_t size, void* data) {
+  return module || size || data;
+}
 
 static void use_the_loader(void) { REQUIRE(dl_iterate_phdr(stop_at_once, NULL) == 1); }
 
 int main(int count, char** arguments) {
   REQUIRE(count == 2);
   alarm(60);
+  // The runtime loads its driver on first use, which can deadlock with a constructor that also uses it.
+  int devices = 0;
+  REQUIRE(cudaGetDeviceCount(&devices) == cudaSuccess);
   const pthread_t threads[] = {start(keep_loading, arguments[1]), start(keep_allocating, NULL),
                                start(keep_allocating, NULL)};
   while (loads == 0) usleep(1000);

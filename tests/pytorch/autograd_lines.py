@@ -1,6 +1,7 @@
 """A forward and a backward pass, after one whose backward raised."""
 
 import contextlib
+import time
 
 import torch
 
@@ -29,3 +30,5 @@ with contextlib.suppress(ValueError):
     Failing.apply(torch.ones((), requires_grad=True)).backward()  # on the CPU, so on this very thread
 after_failure = torch.empty(4321, dtype=torch.uint8, device="cuda")
 run_backward(forward(model))
+# PyTorch aborts, with or without us, if Python ends while its autograd thread is still tidying up.
+time.sleep(0.5)

@@ -1,5 +1,5 @@
-// The trace fuzzer's input: a record list of steps that build a trace. Compressing and checksumming come after
-// mutation, so that mutations reach the decoders behind them.
+// The trace fuzzer's input: a record list of steps that build a trace. Compressing and checksumming come
+// after mutation, so that mutations reach the decoders behind them.
 #pragma once
 
 #include "format/records.h"

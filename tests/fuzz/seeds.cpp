@@ -39,7 +39,9 @@ class Recipe {
     ByteWriter records;
     append_record(records, Record::epoch, epoch_record(state_.events));
     append_record(records, Record::fact, fact_record(fact::kExitStatus, "1"));
-    DefinitionWriter([&](Record type, std::string_view payload) { append_record(records, type, payload); }).define(site_);
+    DefinitionWriter([&](Record type, std::string_view payload) {
+      append_record(records, type, payload);
+    }).define(site_);
     Batch batch{records.take(), {}};
     while (batch.events.size() < 10) batch.events.push_back(next_event());
     std::string raw;
@@ -48,7 +50,8 @@ class Recipe {
   }
 
   Event next_event() {
-    constexpr uint8_t kKinds[] = {0, 0, 0, 1, 2, 3, 3, 4, 5, 6, 8, 32, 32, 33, 34, 35, 64, 64, 64, 65, 66, 67, 68, 69, 70};
+    constexpr uint8_t kKinds[] = {0,  0,  0,  1,  2,  3,  3,  4,  5,  6,  8,  32, 32,
+                                  33, 34, 35, 64, 64, 64, 65, 66, 67, 68, 69, 70};
     const auto kind = static_cast<Kind>(kKinds[random_() % std::size(kKinds)]);
     const uint64_t size = kind == Kind::step ? state_.step + 1 : 512 << random_() % 4;
     const Event event{.time_us = state_.events << 16,

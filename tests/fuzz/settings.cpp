@@ -8,7 +8,8 @@ using namespace gpumemtrace;
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   std::vector<std::string> lines;
-  for (const std::string_view line : split({data, size}, '\n')) lines.push_back(std::string(kVariablePrefix).append(line));
+  for (const std::string_view line : split({data, size}, '\n'))
+    lines.push_back(std::string(kVariablePrefix).append(line));
   std::vector<const char*> environment;
   for (const std::string& line : lines) environment.push_back(line.c_str());
   environment.push_back(nullptr);
@@ -18,11 +19,13 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   assert(complaints.size() <= lines.size());
   assert(!settings.dir.empty());
   assert(settings.ring_bytes >= 4 << 20 && settings.ring_bytes <= uint64_t{1} << 62);
-  assert(settings.marks_per_step > 0 && settings.first_step >= 0 && settings.every >= 0 && settings.keep >= 0);
+  assert(settings.marks_per_step > 0 && settings.first_step >= 0 && settings.every >= 0 &&
+         settings.keep >= 0);
   assert(settings.signal >= 0 && settings.signal <= SIGRTMAX);
   assert(settings.signal != SIGKILL && settings.signal != SIGSTOP && settings.signal != SIGSEGV);
   for (const auto* ranges : {&settings.ranks, &settings.steps}) {
-    for ([[maybe_unused]] const NumberRange& range : *ranges) assert(0 <= range.first && range.first <= range.last);
+    for ([[maybe_unused]] const NumberRange& range : *ranges)
+      assert(0 <= range.first && range.first <= range.last);
   }
   return 0;
 }

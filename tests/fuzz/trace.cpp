@@ -86,7 +86,8 @@ void convert(const fs::path& folder, WindowRequest::Part part) {
   const OpenTrace trace{Source(folder)};
   const WindowRequest request{.part = part, .last = 5, .steps = {0, 1}};
   Symbolizer symbolizer;
-  accepted([&] { write_snapshot(trace, choose_window(trace, request), symbolizer, {}, [](std::string_view) {}); });
+  accepted(
+      [&] { write_snapshot(trace, choose_window(trace, request), symbolizer, {}, [](std::string_view) {}); });
   accepted([&] {
     CallSites sites(symbolizer);
     const Growth growth(trace.final_state(), sites);

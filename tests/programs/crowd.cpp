@@ -48,6 +48,7 @@ int main(int argc, char** argv) {
   nvtxMarkA("start");
   std::vector<std::thread> threads(std::strtol(argv[1], nullptr, 10));
   int started = 0;
-  for (std::thread& thread : threads) thread = std::thread(work, started++, std::strtol(argv[2], nullptr, 10));
+  for (std::thread& thread : threads)
+    thread = std::thread(work, started++, std::strtol(argv[2], nullptr, 10));
   for (std::thread& thread : threads) thread.join();
 }

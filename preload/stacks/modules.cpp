@@ -40,7 +40,7 @@ std::string identity_without_build_id(const std::string& path, uintptr_t first_a
   try {
     const std::string maps = File("/proc/self/maps", O_RDONLY).read(0, kMaxMapsBytes);
     for (const std::string_view mapping : split(maps, '\n')) {
-      if (std::strtoull(mapping.data(), nullptr, 16) == first_address && mapping.ends_with(" (deleted)"))
+      if (mapping.ends_with(" (deleted)") && std::stoull(std::string(mapping), nullptr, 16) == first_address)
         return "replaced";
     }
   } catch (const std::system_error&) {

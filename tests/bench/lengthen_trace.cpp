@@ -35,7 +35,7 @@ void repeat(const Recording& recording, uint64_t events, TraceBuilder& out) {
 }  // namespace
 }  // namespace gpumemtrace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   using namespace gpumemtrace;
   if (argc != 5) return 2;
   const Trace source(argv[1]);
@@ -51,4 +51,7 @@ int main(int argc, char** argv) {
     repeat(recording, std::stoull(argv[3]), out);
     out.exit();
   }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }

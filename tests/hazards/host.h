@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+// NOLINTBEGIN(modernize-use-nullptr): C includes this too
 #define REQUIRE(condition) ((condition) ? (void)0 : fail(#condition))
 
 static inline void fail(const char* condition) {
@@ -61,3 +62,4 @@ static inline void run_in_child(void (*body)(void)) {
   int status = 0;
   REQUIRE(waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 7);
 }
+// NOLINTEND(modernize-use-nullptr)

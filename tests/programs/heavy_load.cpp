@@ -23,7 +23,7 @@ void* kept[kThreads];
       cudaFree(block);
       cudaMalloc(&block, 1000 + round + number);
     }
-  } else if (number >> (depth - 1) & 1) {
+  } else if (number >> (depth - 1) & 1) {  // NOLINT(bugprone-branch-clone): the assembly differs
     allocate_under(number, depth - 1, block);
     asm volatile("nop");
   } else {

@@ -20,6 +20,7 @@ IMPOSSIBLE = {
         "test_an_unusable_python_is_a_problem",
     ],
     "qemu has a thread of its own": ["test_a_program_without_cuda_gets_no_file_thread"],
+    "qemu renumbers the real-time signals that come from outside": ["test_a_signal_reaches_the_job"],
     "qemu reverses the environment": ["test_bad_settings_and_an_unusable_folder"],
     "qemu does not reuse addresses": ["test_another_library_at_an_unloaded_ones_address"],
     "too slow under qemu": [

@@ -172,6 +172,7 @@ def test_sixteen_threads_with_ever_new_stacks(job, total, ring):
     (info,) = job.info()["traces"]
     assert info["events"] == parts * 16 * 2 * rounds - 16 >= total - 16
     assert info["devices"][0]["current"]["device"] == in_use
+    assert info["held"]["begin"] > 0
 
 
 def test_a_running_job_can_be_converted(job):

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <random>
 #include <thread>
 #include <vector>
 
@@ -15,13 +16,14 @@ constexpr int kThreads = 16;
 constexpr long kRoundsPerStack = 32;
 std::atomic<uint32_t> stacks_used{0};
 void* kept[kThreads];
+thread_local std::minstd_rand random_bits(stacks_used + 1);  // sizes that do not compress make the ring wrap
 
 // Each bit of the number chooses one of two call sites.
 [[gnu::noinline]] void allocate_under(uint32_t number, int depth, void*& block) {
   if (depth == 0) {
     for (long round = 0; round < kRoundsPerStack; ++round) {
       cudaFree(block);
-      cudaMalloc(&block, 1000 + round + number);
+      cudaMalloc(&block, 1 + random_bits() % 1000000);
     }
   } else if (number >> (depth - 1) & 1) {  // NOLINT(bugprone-branch-clone): the assembly differs
     allocate_under(number, depth - 1, block);

@@ -5,8 +5,20 @@ include/simulator.h says what each control and counter means.
 
 import ctypes
 import functools
+import importlib.util
 import os
+import runpy
 from pathlib import Path
+
+
+@functools.cache
+def _cuda_major() -> str:
+    """That of the installed PyTorch, which is slow to import."""
+    torch = importlib.util.find_spec("torch")
+    if not torch or not torch.origin:
+        return "13"
+    version = runpy.run_path(str(Path(torch.origin).with_name("version.py")))["cuda"]
+    return str(version or "13").split(".")[0]
 
 
 def environment(
@@ -14,9 +26,8 @@ def environment(
     capacity: int | None = None,
     devices: int = 1,
     pytorch: bool = True,
-    cuda_major: int = 13,
 ) -> dict[str, str]:
-    """Returns the variables to add to a child's environment. `cuda_major` is that of the PyTorch build."""
+    """Returns the variables to add to the environment of a child, which uses this interpreter's PyTorch."""
     libraries = build_dir.resolve() / "simulator"
     if not (libraries / "libcuda.so.1").exists():
         raise FileNotFoundError(f"the simulator is not built in {libraries}")
@@ -29,7 +40,7 @@ def environment(
     if pytorch:
         # PyTorch's RPATH beats LD_LIBRARY_PATH, but not a library that is already loaded.
         variables["LD_PRELOAD"] = ":".join(
-            str(libraries / f"lib{name}.so.{cuda_major}") for name in ("cudart", "cublas", "cublasLt")
+            str(libraries / f"lib{name}.so.{_cuda_major()}") for name in ("cudart", "cublas", "cublasLt")
         )
     return variables
 

@@ -19,6 +19,7 @@ add_library(converter STATIC
   analysis/difference.cpp
   analysis/leaks.cpp
   analysis/moment.cpp
+  analysis/regrowth.cpp
   analysis/report.cpp
   analysis/report_json.cpp
   analysis/report_text.cpp

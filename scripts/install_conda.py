@@ -7,7 +7,8 @@ import rattler
 
 
 async def install(prefix: str, *specs: str) -> None:
-    packages = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+    machine = rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env())  # CONDA_OVERRIDE_*
+    packages = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
     await rattler.install(packages, prefix, show_progress=False)
 
 

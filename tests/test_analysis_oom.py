@@ -19,13 +19,16 @@ CAUSES = {
     "other_processes": 700 * MIB,
     "oversized_request": 2000 * MIB,
     "memory_limit": 800 * MIB,
+    "growing_tensors": 300 * MIB,
 }
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     env = {"CUDASIM_CONTEXT_BYTES": str(CONTEXT)}
-    return FaultRun(tmp_path_factory.mktemp("oom"), *CAUSES, "leak_until_full", env=env, CONVERT="off")
+    return FaultRun(
+        tmp_path_factory.mktemp("oom"), *CAUSES, "leak_until_full", "wider_layers", env=env, CONVERT="off"
+    )
 
 
 @pytest.mark.parametrize("cause", CAUSES)
@@ -47,6 +50,22 @@ def test_a_leak_that_fills_the_device_comes_before_the_live_tensors(run):
     findings = run.json("report", "leak_until_full")["findings"]
     assert [finding["cause"] for finding in findings] == ["leak", "live_tensors"]
     assert line_of("fills the device") in findings[0]["evidence"]
+
+
+def test_a_tensor_that_is_regrown_is_named_but_ever_wider_layers_are_not(run):
+    assert line_of("concatenation") in run.json("report", "growing_tensors")["findings"][0]["evidence"]
+    assert [finding["cause"] for finding in run.json("report", "wider_layers")["findings"]] == [
+        "live_tensors"
+    ]
+
+
+def test_a_reference_cycle_that_fills_the_device_comes_first(tmp_path):
+    run = FaultRun(tmp_path, "reference_cycle", CYCLES="only")
+    assert run.statuses["reference_cycle"] == 1
+    first = run.json("report", "reference_cycle")["findings"][0]
+    assert first["cause"] == "reference_cycle"
+    assert line_of("in a cycle") in first["evidence"]
+    assert "Result.itself -> Result, which holds Result.output -> Tensor" in first["evidence"]
 
 
 def test_an_oom_in_the_forward_pass_names_the_users_line(run):

@@ -84,6 +84,13 @@ def test_a_thousand_caught_ooms_give_a_handful_of_dumps(job):
     assert events(job.dump("iteration_0_oom"))[-1]["size"] == 3998 * MIB
 
 
+def test_an_uncaught_exception_still_gets_its_reason_and_pickle(job):
+    stderr = job.run(program("uncaught_oom"), capacity=250 * MIB, status=-signal.SIGABRT).stderr
+    assert "Likely cause: Live CUDA allocations hold 200.00 MiB" in stderr
+    assert stderr.endswith("the program's own handler\n")
+    assert events(job.dump("iteration_0_exit"))[-1]["action"] == "oom"
+
+
 def test_an_oom_from_a_cuda_call(job):
     assert play(job, "malloc 1000", f"malloc {9 * MIB}", "free 1000", capacity=8 * MIB).stdout == "0\n2\n"
     snapshot = job.dump("iteration_0_oom")

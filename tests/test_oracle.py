@@ -1,12 +1,16 @@
 """Our pickle against that of PyTorch's own recorder, from the same process."""
 
+import importlib.metadata
 import pickle
 
 import pytest
 from harness import MIB, REAL_GPUS, events, python_frames, script
+from packaging.version import Version
 
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 FOREIGN_SIZES = (12345, 23456)
+TORCH = Version(importlib.metadata.version("torch")).release
+ANY_GRAPHS_POOL = (2**31 - 1, 0)
 
 
 def trace(job, workload, *flags, env=None):
@@ -28,12 +32,19 @@ def essence(event):
     return event["action"], event.get("addr", event.get("device_free")), event["size"], event["stream"]
 
 
+def pool_of(segment):
+    """Before 2.8, PyTorch's events do not tell one private pool from another."""
+    pool = tuple(segment["segment_pool_id"])
+    return ANY_GRAPHS_POOL if TORCH < (2, 8) and any(pool) else pool
+
+
 def layout(snapshot):
     keys = ["device", "address", "total_size", "allocated_size", "active_size", "requested_size", "stream"]
-    keys += ["segment_type", "segment_pool_id", "is_expandable"]
+    keys += ["segment_type", "is_expandable"]
     return sorted(
         (
             [segment[key] for key in keys],
+            pool_of(segment),
             # PyTorch leaves a stale requested size in an inactive block.
             [
                 (b["address"], b["size"], b["state"], b["state"] != "inactive" and b["requested_size"])
@@ -64,7 +75,7 @@ def assert_equal(ours, oracle):
                 assert python_frames(my_event["frames"]) == python_frames(their_event["frames"]), essence(
                     my_event
                 )
-            if "pool_id" in their_event or not REAL_GPUS:  # that machine's PyTorch may be too old for it
+            if "pool_id" in their_event or TORCH >= (2, 12):
                 assert tuple(my_event["pool_id"]) == tuple(their_event["pool_id"])
     assert layout(ours) == layout(oracle)
     with_frames = {address: frames for address, frames in block_frames(oracle).items() if frames}

@@ -20,30 +20,58 @@ bool is_any(std::string_view text, Texts names) {
 }
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-// 0 for the user's own code. A higher number is further from it.
-int remoteness(const ResolvedFrame& frame) {
+// Without a C++ function's parameters, which can fill a screen.
+std::string_view function_name(const ResolvedFrame& frame) {
+  const std::string_view name = frame.name;
+  size_t end = frame.python ? name.npos : name.find('(');
+  while (end != name.npos && name.substr(end).starts_with("(anonymous namespace)")) end = name.find('(', end + 1);
+  return name.substr(0, end);
+}
+
+// Headers put a library's code into the user's binary. Without debug information, only its name tells.
+bool is_from_header(const ResolvedFrame& frame) {
+  const Texts scopes = {"at::", "c10::", "torch::", "std::"};
+  if (frame.line != 0) return contains_any(frame.file, {"/usr/include/", "/include/c++/", "/include/ATen/", "/include/c10/", "/include/torch/"});
+  return std::any_of(scopes.begin(), scopes.end(), [&](auto scope) { return frame.name.starts_with(scope); });
+}
+
+// How far a frame is from the user's own code, nearest first.
+enum class Distance : uint8_t { own, package, torch_or_python, native_with_line, native, plumbing };
+
+Distance distance_of(const ResolvedFrame& frame) {
   if (!frame.python) {
     const std::string_view binary = base_name(frame.module);
     if (contains_any(binary,
                      {"libcuda.", "libcudart", "libc10", "libtorch", "libffi", "libc.so", "libstdc++"}) ||
-        binary.empty() || frame.name.starts_with("cuda") || frame.file.starts_with("/usr/include/")) {
-      return 5;
+        binary.empty() || frame.name.starts_with("cuda") || is_from_header(frame)) {
+      return Distance::plumbing;
     }
-    return frame.line != 0 ? 3 : 4;
+    return frame.line != 0 ? Distance::native_with_line : Distance::native;
   }
   // The second half is for a PyTorch that runs from its source tree.
   if (contains_any(frame.file, {"-packages/torch/", "/torch/nn/", "/torch/optim/", "/torch/autograd/",
                                 "/torch/cuda/", "/torch/utils/", "/torch/distributed/", "/torch/_"})) {
-    return 2;
+    return Distance::torch_or_python;
   }
-  if (contains_any(frame.file, {"/site-packages/", "/dist-packages/", "/torchinductor_"})) return 1;
-  return contains_any(frame.file, {"/lib/python3", "<frozen ", "<eval_with_key>"}) ? 2 : 0;
+  if (contains_any(frame.file, {"/site-packages/", "/dist-packages/", "/torchinductor_"})) return Distance::package;
+  return contains_any(frame.file, {"/lib/python3", "<frozen ", "<eval_with_key>"}) ? Distance::torch_or_python : Distance::own;
 }
 
 const ResolvedFrame* own_frame(const ResolvedStack& frames) {
   const auto nearest = std::min_element(frames.begin(), frames.end(),
-                                        [](auto* a, auto* b) { return remoteness(*a) < remoteness(*b); });
+                                        [](auto* a, auto* b) { return distance_of(*a) < distance_of(*b); });
   return nearest == frames.end() ? nullptr : *nearest;
+}
+
+// One call, such as trainer.train(), can be the user's own line for all of a job's memory. The innermost line
+// of the framework that it called then tells the blocks apart.
+std::string place_in(const ResolvedStack& frames, const ResolvedFrame& own) {
+  const auto callees_end = std::find(frames.begin(), frames.end(), &own);
+  const auto framework = std::find_if(frames.begin(), callees_end, [](const ResolvedFrame* frame) {
+    return distance_of(*frame) == Distance::package ||
+           (frame->python && contains_any(frame->file, {"/torch/distributed/fsdp/"}));
+  });
+  return frame_name(own) + (framework == callees_end ? "" : " > " + frame_name(**framework));
 }
 
 std::optional<Role> native_role(const ResolvedFrame& frame) {
@@ -54,11 +82,15 @@ std::optional<Role> native_role(const ResolvedFrame& frame) {
   }
   if (contains_any(binary, {"libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse"}) ||
       (frame.name.starts_with("at::") &&
-       contains_any(frame.name.substr(0, frame.name.find('(')),
+       contains_any(function_name(frame),
                     {"Workspace", "_workspace", "getCurrentCUDABlasHandle", "run_conv_plan"}))) {
     return Role::workspace;
   }
   if (frame.name.starts_with("torch::autograd::Engine::")) return Role::backward;
+  // The rest is libtorch's C++ front end.
+  if (frame.name.starts_with("torch::optim::")) return Role::optimizer;
+  if (frame.name.starts_with("torch::nn::Module::to(")) return Role::module_set_up;
+  if (function_name(frame).ends_with("::forward")) return Role::forward;
   return std::nullopt;
 }
 
@@ -69,6 +101,7 @@ std::optional<Role> python_role(const ResolvedFrame& frame) {
       (file.ends_with("/_fsdp_collectives.py") && name != "foreach_reduce")) {
     return Role::communication;
   }
+  if (file.ends_with("/transformers/cache_utils.py")) return Role::kv_cache;
   if (is_any(name, {"forward", "_call_impl", "training_step"})) return Role::forward;
   if (name == "_make_grads") return Role::other;  // the ones that backward() starts from
   if (contains_any(file, {"/torch/autograd/"}) &&
@@ -100,19 +133,20 @@ Role role_of(const CallSite& site) {
 }
 
 std::string line_of(const CallSite& site) {
-  const ResolvedFrame* made_node = own_frame(site.forward);
-  const ResolvedFrame* own = made_node ? made_node : own_frame(site.frames);
-  std::string place = own ? frame_name(*own) : "(no stack)";
+  const bool made_node = !site.forward.empty();
+  const ResolvedStack& frames = made_node ? site.forward : site.frames;
+  const ResolvedFrame* own = own_frame(frames);
+  std::string place = own ? place_in(frames, *own) : "(no stack)";
   if (!site.site || site.site->label.empty()) return place;
+  // In a C++ program, the thread of the backward pass runs none of the user's code.
+  if (!own || distance_of(*own) == Distance::plumbing) return site.site->label;
   return fmt::format("{} {} {}", site.site->label, made_node ? "of" : "under", place);
 }
 
 }  // namespace
 
 std::string frame_name(const ResolvedFrame& frame) {
-  // Without a C++ function's parameters, which can fill a screen.
-  const size_t end = frame.python ? frame.name.npos : frame.name.find('(', frame.name.find("namespace)") + 1);
-  const std::string_view name = std::string_view(frame.name).substr(0, end);
+  const std::string_view name = function_name(frame);
   if (frame.line == 0) return fmt::format("{} ({})", base_name(frame.file), name);
   return fmt::format("{}:{} ({})", base_name(frame.file), frame.line, name);
 }

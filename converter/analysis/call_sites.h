@@ -17,6 +17,7 @@ enum class Role : uint8_t {
   constructor,  // any __init__ outside torch.nn
   workspace,
   communication,
+  kv_cache,
   other,
 };
 
@@ -26,7 +27,8 @@ struct CallSite {
   ResolvedStack forward;  // of the call that made the running autograd node
   Role role = Role::other;
   std::string owner;  // the library that it would have taken memory from CUDA for
-  // The user's own line: "train.py:12 (main)", or "AddmmBackward0 of model.py:30 (forward)".
+  // The user's own line: "train.py:12 (main)", or "AddmmBackward0 of model.py:30 (forward)". Where that
+  // only calls a framework, the framework's follows: "train.py:12 (main) > modeling_llama.py:80 (forward)".
   std::string line;
   // Equal for sites that a person would call the same stack, in other ranks and runs too. It leaves out
   // native frames where there are Python ones, since they change as the interpreter specialises its code.

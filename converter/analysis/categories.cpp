@@ -110,6 +110,8 @@ Category Categories::of(const Entry& birth) const {
       return consumed ? Category::temporaries : Category::optimizer_state;
     case Role::recomputation:
       return Category::activations;
+    case Role::kv_cache:
+      return Category::kv_cache;
     case Role::module_set_up:
       return Category::parameters;
     default:

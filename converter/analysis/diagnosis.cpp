@@ -43,6 +43,17 @@ std::vector<Finding> leak_findings(const Growth& growth) {
   return findings;
 }
 
+Finding regrowth_finding(const Regrowth& regrowth) {
+  return {"growing_tensors", regrowth.bytes,
+          fmt::format("Tensors that keep growing hold {}: {} has asked for more {} times in a row, from {} to {}.",
+                      format_size(regrowth.bytes), regrowth.site->line, regrowth.times,
+                      format_size(regrowth.first_size), format_size(regrowth.last_size)),
+          regrowth.site->role == Role::kv_cache
+              ? advice_for(Category::kv_cache)
+              : "Limit their size, or collect the pieces on the CPU and join them once. In the transformers "
+                "Trainer, eval_accumulation_steps does that."};
+}
+
 class OomDoctor {
  public:
   OomDoctor(const Moment& moment, const Breakdown& parts, const Entry& oom)
@@ -51,7 +62,7 @@ class OomDoctor {
         request_(oom.event),
         uses_torch_(parts.live_tensors != 0 || !moment.segments.empty()) {}
 
-  std::vector<Finding> diagnose(std::vector<Finding> leaks) {
+  std::vector<Finding> diagnose(std::vector<Finding> leaks, const std::optional<Regrowth>& regrowth) {
     request_.kind == Kind::oom ? suspect_parts_of_cache() : suspect_whole_cache();
     suspect_others();
     std::stable_sort(suspects_.begin(), suspects_.end(), larger);
@@ -65,6 +76,8 @@ class OomDoctor {
     if (is_cause || is_significant(live.bytes))
       suspects_.insert(is_cause ? suspects_.begin() : suspects_.end(), live);
 
+    // It leaves holes that its next size never fits, so it is the cause of that fragmentation too.
+    if (regrowth && is_significant(regrowth->bytes)) leaks.push_back(regrowth_finding(*regrowth));
     std::stable_sort(leaks.begin(), leaks.end(), larger);
     auto place = suspects_.begin();
     for (const Finding& leak : leaks) {
@@ -207,9 +220,9 @@ class OomDoctor {
 
 }  // namespace
 
-std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth) {
+std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth, const std::optional<Regrowth>& regrowth) {
   std::vector<Finding> leaks = leak_findings(growth);
-  return moment.oom ? OomDoctor(moment, parts, *moment.oom).diagnose(std::move(leaks)) : leaks;
+  return moment.oom ? OomDoctor(moment, parts, *moment.oom).diagnose(std::move(leaks), regrowth) : leaks;
 }
 
 const char* advice_for(Category category) {
@@ -220,7 +233,8 @@ const char* advice_for(Category category) {
       "Shard the gradients (ZeRO-2, FSDP), and use zero_grad(set_to_none=True).",
       "Use a smaller micro-batch, work in chunks at the top lines, or use fused operators and optimizers.",
       "Use fewer streams and threads, since each has workspaces of its own, or cap their size.",
-      "Use smaller buckets or fewer process groups; with DDP, set gradient_as_bucket_view=True.",
+      "With FSDP, shard each layer and not only the root. With DDP, set gradient_as_bucket_view=True.",
+      "Generate fewer or shorter sequences at once, or use an offloaded or quantized cache.",
       "Free or shrink what the top lines allocate.",
   };
   static_assert(std::size(kAdvice) == kCategoryNames.size());

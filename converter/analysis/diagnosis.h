@@ -3,6 +3,7 @@
 
 #include "converter/analysis/breakdown.h"
 #include "converter/analysis/leaks.h"
+#include "converter/analysis/regrowth.h"
 
 namespace gpumemtrace {
 
@@ -14,7 +15,8 @@ struct Finding {
 };
 
 // Likeliest first. An OOM always has one; a peak has none unless something leaks.
-std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth);
+std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth,
+ const std::optional<Regrowth>& regrowth);
 
 // How to need less of it.
 const char* advice_for(Category category);

@@ -87,16 +87,28 @@ std::vector<Leak> merged_series(const History& history, CallSites& sites) {
   return merged;
 }
 
+// Likewise, and largest first.
+std::vector<Garbage> merged_cycles(const LiveState& state, CallSites& sites) {
+  std::vector<Garbage> merged;
+  for (const Cycle& cycle : state.cycles) {
+    const CallSite& site = sites.of(cycle.first_block.site);
+    auto same = std::find_if(merged.begin(), merged.end(), [&](const Garbage& known) {
+      return known.chain == cycle.chain && known.site->identity == site.identity;
+    });
+    if (same == merged.end()) same = merged.insert(same, {&site, cycle.chain, {}});
+    same->freed.bytes += cycle.freed.bytes;
+    same->freed.blocks += cycle.freed.blocks;
+  }
+  std::stable_sort(merged.begin(), merged.end(),
+                   [](auto& a, auto& b) { return a.freed.bytes > b.freed.bytes; });
+  return merged;
+}
+
 }  // namespace
 
 Growth::Growth(const LiveState& state, CallSites& sites)
     : by_step(state.over_time.samples.size() < History::kEnoughSamples &&
-              state.over_steps.samples.size() > 1) {
-  for (const Cycle& cycle : state.cycles)
-    cycles.push_back({&sites.of(cycle.first_block.site), cycle.chain, cycle.freed});
-  std::stable_sort(cycles.begin(), cycles.end(),
-                   [](auto& a, auto& b) { return a.freed.bytes > b.freed.bytes; });
-
+              state.over_steps.samples.size() > 1), cycles(merged_cycles(state, sites)) {
   const History& history = by_step ? state.over_steps : state.over_time;
   samples = history.samples;
   const auto units_between = [&](size_t from, size_t to) {

@@ -52,7 +52,8 @@ RankReport::RankReport(const OpenTrace& trace, const WindowRequest& request, Sym
   const LiveState& end = trace.final_state();
   // What an OOM's handler frees afterwards must not hide the leak that led to it.
   findings = diagnose(moment, parts,
-                      moment.oom ? Growth(trace.state_at(moment.events), *sites) : Growth(end, *sites));
+                      moment.oom ? Growth(trace.state_at(moment.events), *sites) : Growth(end, *sites),
+ moment.oom ? find_regrowth(trace, moment, *sites) : std::nullopt);
   moment.holdings = std::vector<Holding>();
   moment.segments = std::vector<Event>();
 

@@ -62,7 +62,7 @@ void print_text(const RankReport& a, const RankReport& b, const std::vector<Chan
     const std::string innermost = call_path(*change.site).back();
     fmt::print("  {:>12} {:>6} -> {:<6} {:<16} {}\n", signed_size(change.bytes()), change.before.blocks,
                change.after.blocks, category_name(change.category),
-               printable(change.site->line + (innermost == change.site->line ? "" : ", in " + innermost)));
+               printable(change.site->line + (change.site->line.ends_with(innermost) ? "" : ", in " + innermost)));
   }
   if (list.size() > kMaxShown) fmt::print("  ... (--json lists more)\n");
 }

@@ -1,8 +1,10 @@
 #include "preload/hooks/torch_allocator.h"
 
 #include <cstdlib>
+#include <cstring>
 
 #include "format/facts.h"
+#include "preload/hooks/cuda/driver.h"
 #include "preload/hooks/torch_events.h"
 #include "preload/hooks/torch_library.h"
 #include "preload/record/lifecycle.h"
@@ -59,20 +61,38 @@ void describe(Recorder& recorder, const char* layer) {
   }
 }
 
+// Before PyTorch 2.8, an entry does not name its pool. What a capturing stream takes from CUDA goes to a
+// graph's private pool, which must not pass for cache that anything could use.
+void track_without_pool(const TraceEntry& short_entry) {
+  constexpr uint64_t kAnyGraphsPool = INT32_MAX;
+  TraceEntry entry{};
+  std::memcpy(&entry, &short_entry, offsetof(TraceEntry, pool));
+  const auto is = [&](Kind kind) { return entry.action == static_cast<int>(kind); };
+  if ((is(Kind::segment_alloc) || is(Kind::segment_map) || is(Kind::oom)) &&
+      cuda::is_capturing(reinterpret_cast<CUstream>(entry.stream))) {
+    entry.pool[0] = kAnyGraphsPool;
+    running_recorder()->notice("torch_pools",
+                               "this PyTorch does not tell its pools apart, so those of all CUDA graphs are "
+                               "shown as one, pool (" + std::to_string(kAnyGraphsPool) + ", 0)");
+  }
+  track(entry, /*has_pool=*/true);
+}
+
 // A thread that holds one device's lock must not wait for another that is attaching to every device.
 void attach(const AllocatorLibrary& library, bool may_wait) {
   void* allocator = native_allocator(library);
   Recorder* recorder = allocator ? start_recorder() : nullptr;
   if (!recorder) return;
   resolve_profiler_functions();
+  cuda::load_driver();
 
   const auto lock =
       may_wait ? std::unique_lock(attach_mutex) : std::unique_lock(attach_mutex, std::try_to_lock);
   if (!lock || tracker != Tracker::not_yet) return;
   using Callback = std::function<void(const TraceEntry&)>;
-  const bool has_pool = library.entries_have_pool;
-  const Callback callback = [has_pool](const TraceEntry& entry) {
-    if (tracker != Tracker::given_up) shielded([&] { track(entry, has_pool); });
+  const Callback callback = [has_pool = library.entries_have_pool](const TraceEntry& entry) {
+    if (tracker == Tracker::given_up) return;
+    shielded([&] { has_pool == false ? track_without_pool(entry) : track(entry, has_pool.has_value()); });
   };
   reinterpret_cast<void (*)(void*, Callback)>(library.attach_tracker)(allocator, callback);
   Tracker not_yet = Tracker::not_yet;

@@ -1,6 +1,7 @@
 // What libc10_cuda.so's own symbol table says about its caching allocator. Nothing is assumed from a version.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "preload/stacks/modules.h"
@@ -22,7 +23,7 @@ struct AllocatorLibrary {
   uintptr_t native_vtable = 0;
   uintptr_t attach_tracker = 0;
   uintptr_t is_initialized = 0;
-  bool entries_have_pool = false;
+  std::optional<bool> entries_have_pool;  // unknown when the function that makes them was inlined
   std::vector<AddressRange> entry_points;  // the functions through which tensors are allocated, cached or not
   std::vector<AddressRange> allocating;    // those that take memory for the cache
 };

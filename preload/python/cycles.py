@@ -68,16 +68,21 @@ def find_garbage(objects: dict[int, Any]) -> Graph:
     return {key: [to for to in edges[key] if to not in alive] for key in objects if key not in alive}
 
 
+def attributes_of(item: Any) -> Any:
+    return object.__getattribute__(item, "__dict__") if type(item).__dictoffset__ else {}
+
+
 def reference_name(holder: Any, held: Any) -> str:
     if isinstance(holder, dict):
         return next((f"[{k!r}]" for k, v in dict.items(holder) if v is held and type(k) in (str, int)), "")
     if isinstance(holder, types.FrameType):
         return f" of {holder.f_code.co_name}()"
-    attributes = object.__getattribute__(holder, "__dict__") if type(holder).__dictoffset__ else {}
-    return next((f".{name}" for name, value in attributes.items() if value is held), "")
+    return next((f".{name}" for name, value in attributes_of(holder).items() if value is held), "")
 
 
 def describe(path: list[Any]) -> str:
+    # Whether an object refers to its attributes directly or through its __dict__ depends on Python's version.
+    path = [item for n, item in enumerate(path) if n == 0 or item is not attributes_of(path[n - 1])]
     links = [
         type(holder).__name__ + reference_name(holder, held)
         for holder, held in zip(path, path[1:], strict=False)
@@ -98,11 +103,13 @@ def chain(objects: dict[int, Any], referrers: Graph, tensor: int) -> str:
     for node in [tensor, *towards_tensor]:
         around = reach(referrers, [node])
         if node in around:
-            cycle = describe([objects[key] for key in follow(around, node, node)])
+            cycle = [objects[key] for key in follow(around, node, node)]
             if node == tensor:
-                return cycle
-            onwards = describe([objects[key] for key in follow(towards_tensor, node, tensor)])
-            return f"{cycle}, which holds {onwards}"
+                return describe(cycle)
+            onwards = [objects[key] for key in follow(towards_tensor, node, tensor)]
+            if cycle[0] is attributes_of(owner := cycle[-2]):
+                cycle, onwards = [owner, *cycle[:-1]], [owner, *onwards]
+            return f"{describe(cycle)}, which holds {describe(onwards)}"
     return ""
 
 

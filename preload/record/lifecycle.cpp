@@ -6,6 +6,7 @@
 
 #include "format/facts.h"
 #include "preload/hooks/cuda/cupti.h"
+#include "preload/hooks/terminate.h"
 #include "preload/record/compactor.h"
 #include "preload/record/log.h"
 #include "preload/record/process.h"
@@ -113,6 +114,7 @@ Recorder* start_recorder() {
   if (Recorder* recorder = running_recorder()) return recorder;
   start_begun = true;
   const PythonRuntime python = find_python();
+  termination::find_host_runtime();
   std::unique_lock lock(start_mutex);
   if (session || !tracing_enabled) return running_recorder();
   try {
@@ -124,6 +126,8 @@ Recorder* start_recorder() {
   if (Recorder* recorder = running_recorder()) sampler::start(*recorder);
   return running_recorder();
 }
+
+void end_recording(int status) noexcept { at_exit(status, nullptr); }
 
 void exit_if_python_asks(int status, uintptr_t caller) noexcept {
   // The child of a vfork() shares this memory.

@@ -16,6 +16,9 @@ Recorder* running_recorder();
 // Follows a rank that was set after the start. See refresh_rank() for where it may be called.
 void check_rank();
 
+// Outside shielded(). Ends the recording as exit() would.
+void end_recording(int status) noexcept;
+
 // Outside shielded(), from _exit(). Ends the recording as exit() would, if the caller is the Python
 // interpreter. Any other may be a signal handler, where that is not safe.
 void exit_if_python_asks(int status, uintptr_t caller) noexcept;

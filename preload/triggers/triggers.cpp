@@ -1,6 +1,7 @@
 #include "preload/triggers/triggers.h"
 
 #include "preload/hooks/nvtx.h"
+#include "preload/hooks/terminate.h"
 #include "preload/record/process.h"
 #include "preload/triggers/auto_steps.h"
 #include "preload/triggers/dump_requests.h"
@@ -27,6 +28,7 @@ void before_allocation() { auto_steps::before_allocation(); }
 
 void out_of_memory(uint64_t index) {
   auto_steps::out_of_memory();
+  termination::out_of_memory();
   Timeline::instance().out_of_memory(index);
 }
 

@@ -5,6 +5,7 @@ Tests find a line by the comment at its end. PyTorch's own statistics go to rank
 
 import ctypes
 import functools
+import gc
 import json
 import os
 import sys
@@ -145,6 +146,33 @@ def leak_until_full():
     train(lambda step, _: kept.append(empty(50 * MIB)), steps=100)  # fills the device
 
 
+def growing_tensors():
+    results = empty(0)
+    while True:
+        results = torch.cat([results, empty(30 * MIB)])  # concatenation
+
+
+def wider_layers():
+    """Sizes rise here too, but nothing is replaced."""
+    return [empty(size * MIB) for size in range(20, 1000, 20)]
+
+
+def reference_cycle():
+    """The collector frees the first steps' garbage, but does not come again in time."""
+
+    class Result:
+        def __init__(self):
+            self.itself, self.output = self, empty(150 * MIB)  # in a cycle
+
+    def each_step(step, loss):
+        Result()
+        if step == 3:
+            gc.collect()
+
+    gc.disable()
+    train(each_step, steps=100)
+
+
 def kept_losses():
     losses = []
     train(lambda step, loss: losses.append(loss))
@@ -183,7 +211,7 @@ def hostile_names():
         compile(source, sys.argv[0] + "/=1+\"',\x1b[2J\n<img src=x onerror=alert(1)><!--<script>.py", "exec"),
         globals(),
     )
-    allocate.__code__ = allocate.__code__.replace(co_name="</script>", co_qualname="</script>")  # noqa: F821
+    allocate.__code__ = allocate.__code__.replace(co_name="</script>")  # noqa: F821
     return allocate()  # noqa: F821
 
 
@@ -192,7 +220,7 @@ def run(name, rank):
     status = 0
     try:
         globals()[name]()
-    except (torch.OutOfMemoryError, MemoryError):
+    except (torch.cuda.OutOfMemoryError, MemoryError):
         status = 1
     except Exception:
         traceback.print_exc()

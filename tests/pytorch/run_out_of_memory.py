@@ -17,7 +17,7 @@ def empty(size):
 weights = empty(300 * MIB)
 if sys.argv[1] == "search":
     for attempt in range(1000):
-        with contextlib.suppress(torch.OutOfMemoryError):
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):
             empty((2000 + 2 * attempt) * MIB)
 else:
     for step in range(9):

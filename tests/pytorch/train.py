@@ -25,7 +25,7 @@ class Container(torch.optim.Optimizer):
 
 
 def survive_an_oom():
-    with contextlib.suppress(torch.OutOfMemoryError):
+    with contextlib.suppress(torch.cuda.OutOfMemoryError):
         torch.empty(1 << 40, dtype=torch.uint8, device="cuda")
 
 

@@ -97,13 +97,13 @@ def caught_oom():
     kept = empty(100 * MIB)
     empty(600 * MIB)
     after_retry = empty(700 * MIB)  # fits only once the cache is released
-    with contextlib.suppress(torch.OutOfMemoryError):
+    with contextlib.suppress(torch.cuda.OutOfMemoryError):
         empty(500 * MIB + 3)
     return kept, after_retry, empty(5)
 
 
 def oom_first():
-    with contextlib.suppress(torch.OutOfMemoryError):
+    with contextlib.suppress(torch.cuda.OutOfMemoryError):
         empty(5000 * MIB)
     return empty(5)
 

@@ -65,13 +65,12 @@ const ResolvedFrame* own_frame(const ResolvedStack& frames) {
 
 // One call, such as trainer.train(), can be the user's own line for all of a job's memory. The innermost line
 // of the framework that it called then tells the blocks apart.
-std::string place_in(const ResolvedStack& frames, const ResolvedFrame& own) {
-  const auto callees_end = std::find(frames.begin(), frames.end(), &own);
-  const auto framework = std::find_if(frames.begin(), callees_end, [](const ResolvedFrame* frame) {
-    return distance_of(*frame) == Distance::package ||
-           (frame->python && contains_any(frame->file, {"/torch/distributed/fsdp/"}));
-  });
-  return frame_name(own) + (framework == callees_end ? "" : " > " + frame_name(**framework));
+const ResolvedFrame* framework_frame(const ResolvedStack& frames, const ResolvedFrame* caller) {
+  for (const ResolvedFrame* frame : frames) {
+    if (frame == caller || distance_of(*frame) == Distance::own) break;
+    if (distance_of(*frame) == Distance::package || contains_any(frame->file, {"/torch/distributed/fsdp/"})) return frame;
+  }
+  return nullptr;
 }
 
 std::optional<Role> native_role(const ResolvedFrame& frame) {
@@ -97,12 +96,13 @@ std::optional<Role> native_role(const ResolvedFrame& frame) {
 std::optional<Role> python_role(const ResolvedFrame& frame) {
   const std::string_view name = std::string_view(frame.name).substr(frame.name.rfind('.') + 1);
   const std::string& file = frame.file;
+  // What FSDP2 reduces into stays on as the gradients.
   if (contains_any(file, {"/distributed_c10d.py", "/_functional_collectives.py", "/ddp_comm_hooks/"}) ||
-      (file.ends_with("/_fsdp_collectives.py") && name != "foreach_reduce")) {
+      (file.ends_with("/_fsdp_collectives.py") && !is_any(name, {"foreach_reduce", "allocate"}))) {
     return Role::communication;
   }
   if (file.ends_with("/transformers/cache_utils.py")) return Role::kv_cache;
-  if (is_any(name, {"forward", "_call_impl", "training_step"})) return Role::forward;
+  if (is_any(name, {"forward", "_call_impl", "training_step", "recompute_fn"})) return Role::forward;
   if (name == "_make_grads") return Role::other;  // the ones that backward() starts from
   if (contains_any(file, {"/torch/autograd/"}) &&
       is_any(name, {"_engine_run_backward", "backward", "grad"})) {
@@ -136,10 +136,16 @@ std::string line_of(const CallSite& site) {
   const bool made_node = !site.forward.empty();
   const ResolvedStack& frames = made_node ? site.forward : site.frames;
   const ResolvedFrame* own = own_frame(frames);
-  std::string place = own ? place_in(frames, *own) : "(no stack)";
+  if (!own) return "(no stack)";
+  // A hook that a node runs, such as FSDP's, says more than the code that made the node.
+  const auto node = std::find_if(site.frames.begin(), site.frames.end(), [](auto* f) { return f->file == "autograd node"; });
+  const ResolvedFrame* framework = made_node && node != site.frames.end() ? framework_frame(site.frames, *node) : nullptr;
+  if (!framework) framework = framework_frame(frames, own);
+
+  std::string place = frame_name(*own) + (framework ? " > " + frame_name(*framework) : "");
   if (!site.site || site.site->label.empty()) return place;
   // In a C++ program, the thread of the backward pass runs none of the user's code.
-  if (!own || distance_of(*own) == Distance::plumbing) return site.site->label;
+  if (distance_of(*own) == Distance::plumbing) return site.site->label;
   return fmt::format("{} {} {}", site.site->label, made_node ? "of" : "under", place);
 }
 

@@ -27,7 +27,13 @@ CAUSES = {
 def run(tmp_path_factory):
     env = {"CUDASIM_CONTEXT_BYTES": str(CONTEXT)}
     return FaultRun(
-        tmp_path_factory.mktemp("oom"), *CAUSES, "leak_until_full", "wider_layers", env=env, CONVERT="off"
+        tmp_path_factory.mktemp("oom"),
+        *CAUSES,
+        "leak_until_full",
+        "growing_each_step",
+        "wider_layers",
+        env=env,
+        CONVERT="off",
     )
 
 
@@ -57,6 +63,11 @@ def test_a_tensor_that_is_regrown_is_named_but_ever_wider_layers_are_not(run):
     assert [finding["cause"] for finding in run.json("report", "wider_layers")["findings"]] == [
         "live_tensors"
     ]
+
+
+def test_a_tensor_that_is_regrown_each_step_is_not_a_leak_as_well(run):
+    causes = [finding["cause"] for finding in run.json("report", "growing_each_step")["findings"]]
+    assert causes[0] == "growing_tensors" and "leak" not in causes
 
 
 def test_a_reference_cycle_that_fills_the_device_comes_first(tmp_path):

@@ -46,7 +46,8 @@ def test_categories_match_the_models_tensors(run):
     assert sizes.pop(("gradients", "old")) == sizes.pop(("gradients", "new")) == sorted(PARAMETERS)
     assert sizes.pop(("activations", "new")) == [HIDDEN]
     assert {HIDDEN, BATCH, *PARAMETERS} <= set(sizes.pop(("temporaries", "new")))
-    assert sizes.pop(("workspace", "old"))
+    # cuBLAS's is kept, or in later releases of PyTorch taken for each call.
+    assert sizes.pop(("workspace", "old"), None) or sizes.pop(("workspace", "new"))
     # The batch, the loss, its scratch space and the gradient that backward() starts from.
     assert set(sizes.pop(("other", "old")) + sizes.pop(("other", "new"))) == {4, 512, BATCH}
     assert not sizes

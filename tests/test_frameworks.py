@@ -48,10 +48,13 @@ def test_the_trainer_keeps_the_logits_of_its_evaluation(job):
 
 
 def test_generate_outgrows_the_device_with_its_kv_cache(job):
-    stderr = run_out_of_memory(job, "generate.py")
+    stderr = run_out_of_memory(
+        job, "generate.py", STEP_ON="python:transformers.generation.utils.GenerationMixin.generate", FIRST_STEP=7
+    )
     assert "shorter sequences" in stderr
 
     (report,) = reports(job)
+    assert report["step"] == 7
     assert report["findings"][0]["cause"] == "growing_tensors"
     assert (
         place("generate.py", "the only call") + "<module>) > cache_utils.py:"

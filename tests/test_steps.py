@@ -157,6 +157,12 @@ def test_a_name_that_is_no_method_leaves_the_job_alone(job):
     assert result.stderr.count("not a function or method") == 1
 
 
+def test_a_method_that_never_appears_is_reported(job):
+    code = "import torch; torch.empty(1, device='cuda')"
+    result = job.run(sys.executable, "-c", code, STEP_ON="python:torch.nn.Modul.forward")
+    assert result.stderr.count("torch.nn.Modul.forward was never found") == 1
+
+
 def test_a_window_larger_than_the_ring_is_whole(job):
     play(
         job,

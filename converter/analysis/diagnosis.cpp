@@ -18,7 +18,13 @@ constexpr size_t kMaxLeaks = 3;
 
 bool larger(const Finding& a, const Finding& b) { return a.bytes > b.bytes; }
 
-std::vector<Finding> leak_findings(const Growth& growth) {
+const char* advice_for_growing(const CallSite& site) {
+  if (site.role == Role::kv_cache) return advice_for(Category::kv_cache);
+  return "Limit their size, or collect the pieces on the CPU and join them once. In the transformers "
+         "Trainer, eval_accumulation_steps does that.";
+}
+
+std::vector<Finding> leak_findings(const Growth& growth, const std::optional<Regrowth>& regrowth) {
   std::vector<Finding> findings;
   if (!growth.cycles.empty()) {
     const Garbage& worst = growth.cycles.front();
@@ -32,11 +38,13 @@ std::vector<Finding> leak_findings(const Growth& growth) {
   if (!growth.by_step && growth.span_us() < kShortestLeakUs) return findings;
   for (const Leak& leak : growth.leaks) {
     if (findings.size() == kMaxLeaks) break;
+    const bool is_regrown = leak.kind == "tensors" && leak.blocks_per_unit <= 0;
+    if (is_regrown && regrowth && leak.grown <= regrowth->bytes) continue;  // that finding covers it
     findings.push_back(
         {"leak", leak.device == kNoDevice ? 0 : leak.grown,
          fmt::format("A leak: {} from {} grow by {}, to {} so far.", leak.kind, leak.site->line,
                      growth.rate_name(leak), format_size(leak.amounts.back().bytes)),
-         leak.kind == "tensors"
+         is_regrown ? advice_for_growing(*leak.site) : leak.kind == "tensors"
              ? "Find what keeps them, such as a list of losses, and store .item() or .detach().cpu() instead."
              : "Release each one when it is done with. `gpumemtrace leaks` shows the stack."});
   }
@@ -48,10 +56,7 @@ Finding regrowth_finding(const Regrowth& regrowth) {
           fmt::format("Tensors that keep growing hold {}: {} has asked for more {} times in a row, from {} to {}.",
                       format_size(regrowth.bytes), regrowth.site->line, regrowth.times,
                       format_size(regrowth.first_size), format_size(regrowth.last_size)),
-          regrowth.site->role == Role::kv_cache
-              ? advice_for(Category::kv_cache)
-              : "Limit their size, or collect the pieces on the CPU and join them once. In the transformers "
-                "Trainer, eval_accumulation_steps does that."};
+advice_for_growing(*regrowth.site)};
 }
 
 class OomDoctor {
@@ -221,7 +226,7 @@ class OomDoctor {
 }  // namespace
 
 std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth, const std::optional<Regrowth>& regrowth) {
-  std::vector<Finding> leaks = leak_findings(growth);
+  std::vector<Finding> leaks = leak_findings(growth, regrowth);
   return moment.oom ? OomDoctor(moment, parts, *moment.oom).diagnose(std::move(leaks), regrowth) : leaks;
 }
 

@@ -3,6 +3,7 @@
 The preload carries this source inside it, because the job's Python need not have the package.
 """
 
+import atexit
 import builtins
 import ctypes
 import functools
@@ -85,10 +86,18 @@ class Watcher:
                 self.wrap_within(made, f"{module}.{made.__qualname__}")
         return made
 
+    def report_if_not_found(self) -> None:
+        # Launchers and other helpers of the job are not expected to have it.
+        cuda = getattr(sys.modules.get("torch"), "cuda", None)
+        if not self.done and getattr(cuda, "_initialized", False):
+            advice = "name the module that defines it, not a package that imports it lazily"
+            print(f"[gpumemtrace] no steps: {self.name} was never found; {advice}", file=sys.stderr)
+
 
 def install(name: bytes, mark_address: int) -> None:
     watcher = Watcher(os.fsdecode(name), ctypes.CFUNCTYPE(None)(mark_address))
     sys.meta_path.insert(0, watcher)
     builtins.__build_class__ = watcher.build_and_wrap_class
+    atexit.register(watcher.report_if_not_found)
     for module_name, module in list(sys.modules.items()):
         watcher.wrap_within(module, module_name)

@@ -152,6 +152,11 @@ def growing_tensors():
         results = torch.cat([results, empty(30 * MIB)])  # concatenation
 
 
+def growing_each_step():
+    results = [empty(0)]
+    train(lambda step, _: results.append(torch.cat([results.pop(), empty(30 * MIB)])), steps=100)
+
+
 def wider_layers():
     """Sizes rise here too, but nothing is replaced."""
     return [empty(size * MIB) for size in range(20, 1000, 20)]

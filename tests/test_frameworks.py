@@ -49,7 +49,10 @@ def test_the_trainer_keeps_the_logits_of_its_evaluation(job):
 
 def test_generate_outgrows_the_device_with_its_kv_cache(job):
     stderr = run_out_of_memory(
-        job, "generate.py", STEP_ON="python:transformers.generation.utils.GenerationMixin.generate", FIRST_STEP=7
+        job,
+        "generate.py",
+        STEP_ON="python:transformers.generation.utils.GenerationMixin.generate",
+        FIRST_STEP=7,
     )
     assert "shorter sequences" in stderr
 

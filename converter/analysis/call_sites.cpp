@@ -24,14 +24,17 @@ std::string_view base_name(std::string_view path) { return path.substr(path.rfin
 std::string_view function_name(const ResolvedFrame& frame) {
   const std::string_view name = frame.name;
   size_t end = frame.python ? name.npos : name.find('(');
-  while (end != name.npos && name.substr(end).starts_with("(anonymous namespace)")) end = name.find('(', end + 1);
+  while (end != name.npos && name.substr(end).starts_with("(anonymous namespace)"))
+    end = name.find('(', end + 1);
   return name.substr(0, end);
 }
 
 // Headers put a library's code into the user's binary. Without debug information, only its name tells.
 bool is_from_header(const ResolvedFrame& frame) {
   const Texts scopes = {"at::", "c10::", "torch::", "std::"};
-  if (frame.line != 0) return contains_any(frame.file, {"/usr/include/", "/include/c++/", "/include/ATen/", "/include/c10/", "/include/torch/"});
+  if (frame.line != 0)
+    return contains_any(
+        frame.file, {"/usr/include/", "/include/c++/", "/include/ATen/", "/include/c10/", "/include/torch/"});
   return std::any_of(scopes.begin(), scopes.end(), [&](auto scope) { return frame.name.starts_with(scope); });
 }
 
@@ -53,8 +56,10 @@ Distance distance_of(const ResolvedFrame& frame) {
                                 "/torch/cuda/", "/torch/utils/", "/torch/distributed/", "/torch/_"})) {
     return Distance::torch_or_python;
   }
-  if (contains_any(frame.file, {"/site-packages/", "/dist-packages/", "/torchinductor_"})) return Distance::package;
-  return contains_any(frame.file, {"/lib/python3", "<frozen ", "<eval_with_key>"}) ? Distance::torch_or_python : Distance::own;
+  if (contains_any(frame.file, {"/site-packages/", "/dist-packages/", "/torchinductor_"}))
+    return Distance::package;
+  return contains_any(frame.file, {"/lib/python3", "<frozen ", "<eval_with_key>"}) ? Distance::torch_or_python
+                                                                                   : Distance::own;
 }
 
 const ResolvedFrame* own_frame(const ResolvedStack& frames) {
@@ -68,7 +73,8 @@ const ResolvedFrame* own_frame(const ResolvedStack& frames) {
 const ResolvedFrame* framework_frame(const ResolvedStack& frames, const ResolvedFrame* caller) {
   for (const ResolvedFrame* frame : frames) {
     if (frame == caller || distance_of(*frame) == Distance::own) break;
-    if (distance_of(*frame) == Distance::package || contains_any(frame->file, {"/torch/distributed/fsdp/"})) return frame;
+    if (distance_of(*frame) == Distance::package || contains_any(frame->file, {"/torch/distributed/fsdp/"}))
+      return frame;
   }
   return nullptr;
 }
@@ -138,8 +144,10 @@ std::string line_of(const CallSite& site) {
   const ResolvedFrame* own = own_frame(frames);
   if (!own) return "(no stack)";
   // A hook that a node runs, such as FSDP's, says more than the code that made the node.
-  const auto node = std::find_if(site.frames.begin(), site.frames.end(), [](auto* f) { return f->file == "autograd node"; });
-  const ResolvedFrame* framework = made_node && node != site.frames.end() ? framework_frame(site.frames, *node) : nullptr;
+  const auto node = std::find_if(site.frames.begin(), site.frames.end(),
+                                 [](auto* f) { return f->file == "autograd node"; });
+  const ResolvedFrame* framework =
+      made_node && node != site.frames.end() ? framework_frame(site.frames, *node) : nullptr;
   if (!framework) framework = framework_frame(frames, own);
 
   std::string place = frame_name(*own) + (framework ? " > " + frame_name(*framework) : "");

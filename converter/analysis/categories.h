@@ -18,8 +18,9 @@ enum class Category : uint8_t {
   kv_cache,
   other,
 };
-constexpr std::array kCategoryNames = {"parameters",  "optimizer state", "activations",   "gradients",
-                                       "temporaries", "workspace",       "communication", "KV cache", "other"};
+constexpr std::array kCategoryNames = {"parameters",    "optimizer state", "activations",
+                                       "gradients",     "temporaries",     "workspace",
+                                       "communication", "KV cache",        "other"};
 inline const char* category_name(Category category) { return kCategoryNames[static_cast<size_t>(category)]; }
 
 using BytesByCategory = std::array<uint64_t, kCategoryNames.size()>;

@@ -44,7 +44,8 @@ std::vector<Finding> leak_findings(const Growth& growth, const std::optional<Reg
         {"leak", leak.device == kNoDevice ? 0 : leak.grown,
          fmt::format("A leak: {} from {} grow by {}, to {} so far.", leak.kind, leak.site->line,
                      growth.rate_name(leak), format_size(leak.amounts.back().bytes)),
-         is_regrown ? advice_for_growing(*leak.site) : leak.kind == "tensors"
+         is_regrown ? advice_for_growing(*leak.site)
+         : leak.kind == "tensors"
              ? "Find what keeps them, such as a list of losses, and store .item() or .detach().cpu() instead."
              : "Release each one when it is done with. `gpumemtrace leaks` shows the stack."});
   }
@@ -53,10 +54,11 @@ std::vector<Finding> leak_findings(const Growth& growth, const std::optional<Reg
 
 Finding regrowth_finding(const Regrowth& regrowth) {
   return {"growing_tensors", regrowth.bytes,
-          fmt::format("Tensors that keep growing hold {}: {} has asked for more {} times in a row, from {} to {}.",
-                      format_size(regrowth.bytes), regrowth.site->line, regrowth.times,
-                      format_size(regrowth.first_size), format_size(regrowth.last_size)),
-advice_for_growing(*regrowth.site)};
+          fmt::format(
+              "Tensors that keep growing hold {}: {} has asked for more {} times in a row, from {} to {}.",
+              format_size(regrowth.bytes), regrowth.site->line, regrowth.times,
+              format_size(regrowth.first_size), format_size(regrowth.last_size)),
+          advice_for_growing(*regrowth.site)};
 }
 
 class OomDoctor {
@@ -225,7 +227,8 @@ class OomDoctor {
 
 }  // namespace
 
-std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth, const std::optional<Regrowth>& regrowth) {
+std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth,
+                              const std::optional<Regrowth>& regrowth) {
   std::vector<Finding> leaks = leak_findings(growth, regrowth);
   return moment.oom ? OomDoctor(moment, parts, *moment.oom).diagnose(std::move(leaks), regrowth) : leaks;
 }

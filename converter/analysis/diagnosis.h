@@ -16,7 +16,7 @@ struct Finding {
 
 // Likeliest first. An OOM always has one; a peak has none unless something leaks.
 std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth,
- const std::optional<Regrowth>& regrowth);
+                              const std::optional<Regrowth>& regrowth);
 
 // How to need less of it.
 const char* advice_for(Category category);

@@ -108,7 +108,8 @@ std::vector<Garbage> merged_cycles(const LiveState& state, CallSites& sites) {
 
 Growth::Growth(const LiveState& state, CallSites& sites)
     : by_step(state.over_time.samples.size() < History::kEnoughSamples &&
-              state.over_steps.samples.size() > 1), cycles(merged_cycles(state, sites)) {
+              state.over_steps.samples.size() > 1),
+      cycles(merged_cycles(state, sites)) {
   const History& history = by_step ? state.over_steps : state.over_time;
   samples = history.samples;
   const auto units_between = [&](size_t from, size_t to) {

@@ -1,5 +1,5 @@
-// Tensors that are replaced by larger ones again and again, as `all = torch.cat([all, more])` does. That often
-// fills a device within one step, where the search for leaks cannot see it.
+// Tensors that are replaced by larger ones again and again, as `all = torch.cat([all, more])` does. That
+// often fills a device within one step, where the search for leaks cannot see it.
 #pragma once
 
 #include "converter/analysis/moment.h"

@@ -53,7 +53,7 @@ RankReport::RankReport(const OpenTrace& trace, const WindowRequest& request, Sym
   // What an OOM's handler frees afterwards must not hide the leak that led to it.
   findings = diagnose(moment, parts,
                       moment.oom ? Growth(trace.state_at(moment.events), *sites) : Growth(end, *sites),
- moment.oom ? find_regrowth(trace, moment, *sites) : std::nullopt);
+                      moment.oom ? find_regrowth(trace, moment, *sites) : std::nullopt);
   moment.holdings = std::vector<Holding>();
   moment.segments = std::vector<Event>();
 

@@ -60,9 +60,10 @@ void print_text(const RankReport& a, const RankReport& b, const std::vector<Chan
   for (size_t i = 0; i < std::min(kMaxShown, list.size()); ++i) {
     const Change& change = list[i];
     const std::string innermost = call_path(*change.site).back();
-    fmt::print("  {:>12} {:>6} -> {:<6} {:<16} {}\n", signed_size(change.bytes()), change.before.blocks,
-               change.after.blocks, category_name(change.category),
-               printable(change.site->line + (change.site->line.ends_with(innermost) ? "" : ", in " + innermost)));
+    fmt::print(
+        "  {:>12} {:>6} -> {:<6} {:<16} {}\n", signed_size(change.bytes()), change.before.blocks,
+        change.after.blocks, category_name(change.category),
+        printable(change.site->line + (change.site->line.ends_with(innermost) ? "" : ", in " + innermost)));
   }
   if (list.size() > kMaxShown) fmt::print("  ... (--json lists more)\n");
 }

@@ -73,7 +73,8 @@ void track_without_pool(const TraceEntry& short_entry) {
     entry.pool[0] = kAnyGraphsPool;
     running_recorder()->notice("torch_pools",
                                "this PyTorch does not tell its pools apart, so those of all CUDA graphs are "
-                               "shown as one, pool (" + std::to_string(kAnyGraphsPool) + ", 0)");
+                               "shown as one, pool (" +
+                                   std::to_string(kAnyGraphsPool) + ", 0)");
   }
   track(entry, /*has_pool=*/true);
 }

@@ -79,7 +79,8 @@ AllocatorLibrary::AllocatorLibrary(const Module& module) : range(module.range) {
     if (is(kNative, "27attachAllocatorTraceTrackerESt8function") && whole_function)
       attach_tracker = symbol.begin;
     if (is(kNative, "11initializedEv") && whole_function) is_initialized = symbol.begin;
-    if (is(kPerDevice, "12record_traceE")) entries_have_pool = name.find(kPoolIdType) != std::string_view::npos;
+    if (is(kPerDevice, "12record_traceE"))
+      entries_have_pool = name.find(kPoolIdType) != std::string_view::npos;
     if (is(kNative, "8allocateE") || is(kNative, "9raw_allocE") || is(kNative, "21raw_alloc_with_streamE")) {
       entry_points.push_back(symbol);
     }

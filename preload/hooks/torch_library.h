@@ -23,7 +23,7 @@ struct AllocatorLibrary {
   uintptr_t native_vtable = 0;
   uintptr_t attach_tracker = 0;
   uintptr_t is_initialized = 0;
-  std::optional<bool> entries_have_pool;  // unknown when the function that makes them was inlined
+  std::optional<bool> entries_have_pool;   // unknown when the function that makes them was inlined
   std::vector<AddressRange> entry_points;  // the functions through which tensors are allocated, cached or not
   std::vector<AddressRange> allocating;    // those that take memory for the cache
 };

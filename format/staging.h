@@ -36,6 +36,7 @@ class StagingRing {
 
   // False when there is no room.
   bool append(Record type, std::string_view payload);
+  bool append(const Event& event);
   void count_events(uint64_t total) {
     std::atomic_ref(header_->events).store(total, std::memory_order_release);
   }
@@ -47,6 +48,10 @@ class StagingRing {
   void release(uint64_t offset) {
     std::atomic_ref(header_->released).store(offset, std::memory_order_release);
   }
+
+  // For the consumer. Takes the page faults that the producer would take in its next `bytes`: each page
+  // faults again after every write-back.
+  void touch_ahead(uint64_t bytes) const;
 
   size_t capacity() const { return capacity_; }
   std::string_view data() const { return {ring(), capacity_}; }

@@ -14,9 +14,6 @@
 namespace gpumemtrace::torch {
 namespace {
 
-enum class Tracker : uint8_t { not_yet, attached, given_up };
-
-std::atomic<Tracker> tracker{Tracker::not_yet};
 std::atomic<const AllocatorLibrary*> found_library{nullptr};
 std::mutex attach_mutex;
 
@@ -63,18 +60,21 @@ void describe(Recorder& recorder, const char* layer) {
 
 // Before PyTorch 2.8, an entry does not name its pool. What a capturing stream takes from CUDA goes to a
 // graph's private pool, which must not pass for cache that anything could use.
-void track_without_pool(const TraceEntry& short_entry) {
+void track_without_pool(const TraceEntry& short_entry) noexcept {
   constexpr uint64_t kAnyGraphsPool = INT32_MAX;
   TraceEntry entry{};
   std::memcpy(&entry, &short_entry, offsetof(TraceEntry, pool));
   const auto is = [&](Kind kind) { return entry.action == static_cast<int>(kind); };
-  if ((is(Kind::segment_alloc) || is(Kind::segment_map) || is(Kind::oom)) &&
-      cuda::is_capturing(reinterpret_cast<CUstream>(entry.stream))) {
-    entry.pool[0] = kAnyGraphsPool;
-    running_recorder()->notice("torch_pools",
-                               "this PyTorch does not tell its pools apart, so those of all CUDA graphs are "
-                               "shown as one, pool (" +
-                                   std::to_string(kAnyGraphsPool) + ", 0)");
+  if (is(Kind::segment_alloc) || is(Kind::segment_map) || is(Kind::oom)) {
+    shielded([&] {
+      if (!cuda::is_capturing(reinterpret_cast<CUstream>(entry.stream))) return;
+      entry.pool[0] = kAnyGraphsPool;
+      running_recorder()->notice(
+          "torch_pools",
+          "this PyTorch does not tell its pools apart, so those of all CUDA graphs are "
+          "shown as one, pool (" +
+              std::to_string(kAnyGraphsPool) + ", 0)");
+    });
   }
   track(entry, /*has_pool=*/true);
 }
@@ -93,7 +93,7 @@ void attach(const AllocatorLibrary& library, bool may_wait) {
   using Callback = std::function<void(const TraceEntry&)>;
   const Callback callback = [has_pool = library.entries_have_pool](const TraceEntry& entry) {
     if (tracker == Tracker::given_up) return;
-    shielded([&] { has_pool == false ? track_without_pool(entry) : track(entry, has_pool.has_value()); });
+    has_pool == false ? track_without_pool(entry) : track(entry, has_pool.has_value());
   };
   reinterpret_cast<void (*)(void*, Callback)>(library.attach_tracker)(allocator, callback);
   Tracker not_yet = Tracker::not_yet;
@@ -103,7 +103,6 @@ void attach(const AllocatorLibrary& library, bool may_wait) {
 }  // namespace
 
 void device_queried_by(uintptr_t caller) noexcept {
-  if (tracker.load(std::memory_order_acquire) != Tracker::not_yet) return;
   shielded([&] {
     const AllocatorLibrary* library = library_containing(caller);
     if (library && library->can_track() && native_allocator(*library) &&

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "preload/stacks/modules.h"
 
@@ -21,21 +20,13 @@ class PythonStack {
  public:
   // Returns a digest that stands for the frames; a zero one when there are none.
   Digest capture();
+  Digest digest() const { return digest_; }  // of the last capture()
   // The frames of the last capture(), which must still be running.
   StackRef resolve() const;
 
  private:
-  struct RawFrame {
-    const char* code;
-    uint32_t offset : 30;
-    uint32_t in_generator : 1;
-    uint32_t entry : 1;
-    uint32_t generation;  // tells code objects at one address apart
-  };
-
-  static CodeRef code_of(const RawFrame& frame);
-
-  std::vector<RawFrame> frames_;
+  const char* innermost_ = nullptr;
+  Digest digest_;
 };
 
 }  // namespace gpumemtrace

@@ -58,8 +58,9 @@ Distance distance_of(const ResolvedFrame& frame) {
   }
   if (contains_any(frame.file, {"/site-packages/", "/dist-packages/", "/torchinductor_"}))
     return Distance::package;
-  return contains_any(frame.file, {"/lib/python3", "<frozen ", "<eval_with_key>"}) ? Distance::torch_or_python
-                                                                                   : Distance::own;
+  return contains_any(frame.file, {"/lib/python3", "<frozen ", "<eval_with_key>", "<gpumemtrace>"})
+             ? Distance::torch_or_python
+             : Distance::own;
 }
 
 const ResolvedFrame* own_frame(const ResolvedStack& frames) {

@@ -18,7 +18,13 @@ constexpr size_t kMaxLeaks = 3;
 
 bool larger(const Finding& a, const Finding& b) { return a.bytes > b.bytes; }
 
-std::vector<Finding> leak_findings(const Growth& growth) {
+const char* advice_for_growing(const CallSite& site) {
+  if (site.role == Role::kv_cache) return advice_for(Category::kv_cache);
+  return "Limit their size, or collect the pieces on the CPU and join them once. In the transformers "
+         "Trainer, eval_accumulation_steps does that.";
+}
+
+std::vector<Finding> leak_findings(const Growth& growth, const std::optional<Regrowth>& regrowth) {
   std::vector<Finding> findings;
   if (!growth.cycles.empty()) {
     const Garbage& worst = growth.cycles.front();
@@ -32,15 +38,27 @@ std::vector<Finding> leak_findings(const Growth& growth) {
   if (!growth.by_step && growth.span_us() < kShortestLeakUs) return findings;
   for (const Leak& leak : growth.leaks) {
     if (findings.size() == kMaxLeaks) break;
+    const bool is_regrown = leak.kind == "tensors" && leak.blocks_per_unit <= 0;
+    if (is_regrown && regrowth && leak.grown <= regrowth->bytes) continue;  // that finding covers it
     findings.push_back(
         {"leak", leak.device == kNoDevice ? 0 : leak.grown,
          fmt::format("A leak: {} from {} grow by {}, to {} so far.", leak.kind, leak.site->line,
                      growth.rate_name(leak), format_size(leak.amounts.back().bytes)),
-         leak.kind == "tensors"
+         is_regrown ? advice_for_growing(*leak.site)
+         : leak.kind == "tensors"
              ? "Find what keeps them, such as a list of losses, and store .item() or .detach().cpu() instead."
              : "Release each one when it is done with. `gpumemtrace leaks` shows the stack."});
   }
   return findings;
+}
+
+Finding regrowth_finding(const Regrowth& regrowth) {
+  return {"growing_tensors", regrowth.bytes,
+          fmt::format(
+              "Tensors that keep growing hold {}: {} has asked for more {} times in a row, from {} to {}.",
+              format_size(regrowth.bytes), regrowth.site->line, regrowth.times,
+              format_size(regrowth.first_size), format_size(regrowth.last_size)),
+          advice_for_growing(*regrowth.site)};
 }
 
 class OomDoctor {
@@ -51,7 +69,7 @@ class OomDoctor {
         request_(oom.event),
         uses_torch_(parts.live_tensors != 0 || !moment.segments.empty()) {}
 
-  std::vector<Finding> diagnose(std::vector<Finding> leaks) {
+  std::vector<Finding> diagnose(std::vector<Finding> leaks, const std::optional<Regrowth>& regrowth) {
     request_.kind == Kind::oom ? suspect_parts_of_cache() : suspect_whole_cache();
     suspect_others();
     std::stable_sort(suspects_.begin(), suspects_.end(), larger);
@@ -65,6 +83,8 @@ class OomDoctor {
     if (is_cause || is_significant(live.bytes))
       suspects_.insert(is_cause ? suspects_.begin() : suspects_.end(), live);
 
+    // It leaves holes that its next size never fits, so it is the cause of that fragmentation too.
+    if (regrowth && is_significant(regrowth->bytes)) leaks.push_back(regrowth_finding(*regrowth));
     std::stable_sort(leaks.begin(), leaks.end(), larger);
     auto place = suspects_.begin();
     for (const Finding& leak : leaks) {
@@ -207,9 +227,10 @@ class OomDoctor {
 
 }  // namespace
 
-std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth) {
-  std::vector<Finding> leaks = leak_findings(growth);
-  return moment.oom ? OomDoctor(moment, parts, *moment.oom).diagnose(std::move(leaks)) : leaks;
+std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth,
+                              const std::optional<Regrowth>& regrowth) {
+  std::vector<Finding> leaks = leak_findings(growth, regrowth);
+  return moment.oom ? OomDoctor(moment, parts, *moment.oom).diagnose(std::move(leaks), regrowth) : leaks;
 }
 
 const char* advice_for(Category category) {
@@ -220,7 +241,8 @@ const char* advice_for(Category category) {
       "Shard the gradients (ZeRO-2, FSDP), and use zero_grad(set_to_none=True).",
       "Use a smaller micro-batch, work in chunks at the top lines, or use fused operators and optimizers.",
       "Use fewer streams and threads, since each has workspaces of its own, or cap their size.",
-      "Use smaller buckets or fewer process groups; with DDP, set gradient_as_bucket_view=True.",
+      "With FSDP, shard each layer and not only the root. With DDP, set gradient_as_bucket_view=True.",
+      "Generate fewer or shorter sequences at once, or use an offloaded or quantized cache.",
       "Free or shrink what the top lines allocate.",
   };
   static_assert(std::size(kAdvice) == kCategoryNames.size());

@@ -43,6 +43,7 @@ def test_the_planted_cause_comes_first(run, cause):
     report = run.json("report", cause)
     assert report["findings"][0]["cause"] == cause
     assert report["findings"][0]["bytes"] >= CAUSES[cause]
+    assert cause != "oversized_request" or len(report["findings"]) == 1
     assert report["oom"]["layer"] == ("cuda" if cause == "torch_cache" else "torch")
 
     parts = report["parts"]

@@ -70,6 +70,7 @@ class OomDoctor {
         uses_torch_(parts.live_tensors != 0 || !moment.segments.empty()) {}
 
   std::vector<Finding> diagnose(std::vector<Finding> leaks, const std::optional<Regrowth>& regrowth) {
+    if (const auto finding = oversized()) return {*finding};
     request_.kind == Kind::oom ? suspect_parts_of_cache() : suspect_whole_cache();
     suspect_others();
     std::stable_sort(suspects_.begin(), suspects_.end(), larger);
@@ -90,7 +91,7 @@ class OomDoctor {
     for (const Finding& leak : leaks) {
       place = suspects_.insert(is_significant(leak.bytes) ? place : suspects_.end(), leak) + 1;
     }
-    if (const auto finding = hopeless()) suspects_.insert(suspects_.begin(), *finding);
+    if (const auto finding = refused_by_limit()) suspects_.insert(suspects_.begin(), *finding);
     return suspects_;
   }
 
@@ -103,7 +104,7 @@ class OomDoctor {
   }
 
   // When the device's contents are beside the point.
-  std::optional<Finding> hopeless() const {
+  std::optional<Finding> oversized() const {
     const uint64_t whole = parts_.capacity.value_or(parts_.used() + parts_.free.value_or(UINT64_MAX / 2));
     if (request_.size > whole) {
       return Finding{
@@ -111,6 +112,10 @@ class OomDoctor {
           fmt::format("The request, {}, is larger than the whole device.", format_size(request_.size)),
           "Check its shape, as for an unintended broadcast, or work on it in chunks."};
     }
+    return std::nullopt;
+  }
+
+  std::optional<Finding> refused_by_limit() const {
     if (request_.kind == Kind::oom && parts_.free >= request_.size + kSegmentSlackBytes) {
       return Finding{"memory_limit", request_.address,
                      fmt::format("The device had {} free, so a limit refused the request.",

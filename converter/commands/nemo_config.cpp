@@ -20,7 +20,8 @@ YAML::Node load(const std::string& path) {
   std::ifstream file(path);
   if (!file) throw UsageError(fmt::format("cannot open {}: {}", path, std::strerror(errno)));
   try {
-    return YAML::Load(file);
+    // Read first, because yaml-cpp leaks when a read fails.
+    return YAML::Load(std::string(std::istreambuf_iterator<char>(file), {}));
   } catch (const YAML::Exception& error) {
     throw UsageError(fmt::format("{}:{}: not valid YAML: {}", path, error.mark.line + 1, error.msg));
   } catch (const std::ios_base::failure& error) {

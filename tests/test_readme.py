@@ -51,7 +51,7 @@ def test_each_command_in_turn(job):
 
     assert "gpumemtrace-out/final/rank0_memory_snapshot.pickle" in output
     assert re.search(r"activations +train\.py:\d+", output)
-    assert "No leak" in output
+    assert "nothing keeps growing" in output
     assert (job.folder / "report.html").exists()
     assert events(job.dump("signal_1"), "alloc")[0]["size"] == 1000
     for rank in (0, 1):

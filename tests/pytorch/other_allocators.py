@@ -9,7 +9,7 @@ import simulator
 import torch
 
 MIB = 1 << 20
-numbers = itertools.count()
+numbers = itertools.count(1)
 
 
 def checkpoint():

@@ -47,13 +47,13 @@ def test_each_command_in_turn(job):
         options = {"preload": (), "pytorch": True, "env": {"PATH": path}, "CHECK_STACKS": "off"}
         output += job.run("bash", "-c", command, **options).stdout
         if hanging:
+            assert events(job.dump("signal_1"), "alloc")[0]["size"] == 1000
             hanging.exit()
 
     assert "gpumemtrace-out/final/rank0_memory_snapshot.pickle" in output
     assert re.search(r"activations +train\.py:\d+", output)
     assert "nothing keeps growing" in output
     assert (job.folder / "report.html").exists()
-    assert events(job.dump("signal_1"), "alloc")[0]["size"] == 1000
     for rank in (0, 1):
         steps = {e["user_metadata"] for e in events(job.dump("iteration_2-5", rank)) if "synthetic" not in e}
         assert steps == {f"step {number}" for number in range(2, 6)}

@@ -5,7 +5,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerNeedSection
 
 GLIBC_LIBRARY = re.compile(r"(lib(c|m|dl|pthread|rt)|ld-linux-[\w-]+)\.so\.\d")
 
@@ -17,11 +19,14 @@ def is_provided(symbol_version: str, glibc: str) -> bool:
 
 def problems(binary: Path, root: Path, glibc: str) -> Iterator[str]:
     with binary.open("rb") as file:
-        elf = ELFFile(file)
-        tags = [tag for section in elf.iter_sections("SHT_DYNAMIC") for tag in section.iter_tags()]
+        sections = list(ELFFile(file).iter_sections())
+        tags = [
+            tag for section in sections if isinstance(section, DynamicSection) for tag in section.iter_tags()
+        ]
         needed_versions = [
-            (library.name, version.name)
-            for section in elf.iter_sections("SHT_GNU_verneed")
+            (str(library.name), version.name)
+            for section in sections
+            if isinstance(section, GNUVerNeedSection)
             for library, versions in section.iter_versions()
             for version in versions
         ]

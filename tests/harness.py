@@ -39,6 +39,10 @@ def wait_until(condition, what):
     return result
 
 
+def resident_bytes(process):
+    return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 def events(snapshot, action=None, device=0):
     return [e for e in snapshot["device_traces"][device] if action in (None, e["action"])]
 

@@ -3,16 +3,14 @@
 import contextlib
 import functools
 import itertools
-import os
 import random
 import shutil
 import signal
 import struct
 import time
-from pathlib import Path
 
 import pytest
-from harness import MIB, Job, events, live_blocks, program, wait_until
+from harness import MIB, Job, events, live_blocks, program, resident_bytes, wait_until
 from puppet import FAULTY_DISK, Puppet, freed_sizes, plant
 
 
@@ -22,10 +20,6 @@ def folder_bytes(folder):
         with contextlib.suppress(FileNotFoundError):
             total += path.stat().st_size
     return total
-
-
-def resident_bytes(process):
-    return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def segment_numbers(trace):

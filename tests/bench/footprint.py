@@ -3,7 +3,7 @@
 import shutil
 from collections import defaultdict
 
-from harness import MIB
+from harness import MIB, resident_bytes
 from measuring import Worker, print_table, ratios, run_command, spread
 
 EVENTS = 1_000_000
@@ -15,11 +15,11 @@ def measure_once(folder):
     untraced, built_in, ours = workers
     for worker in workers:
         worker.call("run_for", "transformer", EVENTS)
-    baseline = untraced.resident_bytes()
-    yield "Host RAM, MiB", *((worker.resident_bytes() - baseline) / MIB for worker in (built_in, ours))
+    baseline = resident_bytes(untraced.process)
+    yield "Host RAM, MiB", *((resident_bytes(worker.process) - baseline) / MIB for worker in (built_in, ours))
 
     ours.call("run_for", "transformer", 3 * EVENTS)
-    yield "The same after four million events", None, (ours.resident_bytes() - baseline) / MIB
+    yield "The same after four million events", None, (resident_bytes(ours.process) - baseline) / MIB
     (trace,) = ours.job.info()["traces"]
     yield (
         "Background threads' processor time per event, ns",

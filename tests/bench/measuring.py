@@ -1,7 +1,6 @@
 """Starts the jobs and commands that the benchmarks measure, and prints figures with their spread."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -39,10 +38,6 @@ class Worker:
         if not answers[-1]:
             raise RuntimeError(self.process.stderr.read())
         return json.loads(answers[-1])
-
-    def resident_bytes(self):
-        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
-        return int(pages) * os.sysconf("SC_PAGE_SIZE")
 
     def background_seconds(self):
         """The processor time of the recorder's own threads."""

@@ -1,5 +1,5 @@
 // What each block is for: what the job told, or else what its stack and its lifetime suggest.
-// docs/analysis.md gives the rules.
+// docs/categories.md describes both.
 #pragma once
 
 #include <array>

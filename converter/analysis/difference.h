@@ -28,7 +28,7 @@ struct StackChange {
 };
 
 // Largest first. They add up to the whole difference. Code that merely moved or was renamed makes none;
-// docs/analysis.md gives the rules.
+// docs/diff.md says how blocks are matched.
 std::vector<StackChange> changes(const std::vector<LikeBlocks>& before, const std::vector<LikeBlocks>& after);
 // Null when nothing grew.
 const StackChange* largest_gain(const std::vector<StackChange>& changes);

@@ -1,4 +1,4 @@
-// Names a stack by the lines that a person would look at. docs/analysis.md gives the rules.
+// Names a stack by the lines that a person would look at. docs/labels.md gives the rules.
 #pragma once
 
 #include "converter/symbols/symbolizer.h"

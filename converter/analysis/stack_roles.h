@@ -5,7 +5,7 @@
 
 namespace gpumemtrace {
 
-// docs/analysis.md gives the rules.
+// The tables in stack_roles.cpp give the rules.
 enum class Role : uint8_t {
   forward,
   backward,

@@ -82,8 +82,7 @@ class Checkpointer {
     const bool is_running =
         job_.request && result.call == job_.request->call && result.number + 1 >= job_.request->number;
     for (const KnownBlock* block : saved) {
-      const bool has_variable = block->holder && !block->is_held_by_graph();
-      if (has_variable || (block == &result && !is_running)) continue;
+      if (block->is_held_by_variable() || (block == &result && !is_running)) continue;
       // A result that autograd did not save would be kept now. An edit cannot prolong a life, so another
       // block stands in for it.
       if (!is_running && !job_.is_saved(result) && !result.is_in_use_at(job_.now) &&
@@ -105,9 +104,8 @@ void offer_checkpointing(const Situation& job, const Reading& reading, Offers& o
   bool is_on = false;
   for (const KnownBlock& block : job.blocks) {
     is_on |= block->is_checkpointed;
-    const auto purpose = reading.purposes.find(block->caller);
     if (block.call && block.size != 0 && block->is_data() && !block->is_checkpointed &&
-        purpose != reading.purposes.end() && purpose->second != Reading::Purpose::inference)
+        reading.may_be_for_backward(block))
       calls[*block.call].push_back(&block);
   }
   Checkpointer checkpointer(job);

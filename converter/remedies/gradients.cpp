@@ -72,9 +72,8 @@ struct NeedlessGraph {
         is_certain |= is_in_twin;
         has_twin |= is_in_twin;
       }
-      const bool has_variable = block.holder && !block.is_held_by_graph();
       if ((is_in_twin || round_with_graph != block.round) && has_met_untrained && job.is_saved(block) &&
-          !has_variable)
+          !block.is_held_by_variable())
         blocks.push_back(&block);
     }
   }
@@ -110,8 +109,7 @@ void offer_freezing(const Situation& job, Reading& reading, Offers& offers) {
   KnownBlocks saved;
   for (const KnownBlock* block : needs_graph ? KnownBlocks() : graph.blocks) {
     // Where no backward pass follows at all, no_grad says it better.
-    const auto purpose = reading.purposes.find((*block)->caller);
-    if (purpose == reading.purposes.end() || purpose->second == Reading::Purpose::inference) continue;
+    if (!reading.may_be_for_backward(*block)) continue;
     edits.free_at(*block, job.after_next_use(*block));
     if (block->is_in_use_at(job.now)) saved.push_back(block);
   }

@@ -39,8 +39,7 @@ class IdleFinder {
         if (call && (!last_call || call->born > last_call->born)) last_call = call;
       }
       // One that has not run since the newest parameters were made has been replaced.
-      const KnownBlocks all =
-          job_.needed([](auto& block) { return block->category == Category::parameters; });
+      const KnownBlocks all = job_.needed_of(Category::parameters);
       const bool is_replaced = last_call && last_call->born < all.back()->born &&
                                (is_loading || !modules.contains((*all.back())->module));
       const bool is_unused = models.size() > 1 && first_of_pass_ &&
@@ -267,9 +266,7 @@ class IdleFinder {
 
   bool awaits_backward(const KnownBlock& block) const {
     if (!job_.is_saved(block) && !block.is_held_by_graph()) return false;
-    const auto purpose = reading_.purposes.find(block->caller);
-    const bool may_train =
-        purpose == reading_.purposes.end() || purpose->second != Reading::Purpose::inference;
+    const bool may_train = reading_.purpose_of(block) != Reading::Purpose::inference;
     // A backward pass that is running has not passed it yet.
     const bool is_passed =
         last_backward_ && last_backward_->born > block.born && last_backward_->round < job_.round;

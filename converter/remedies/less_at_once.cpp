@@ -28,6 +28,14 @@ bool is_beside_passes(const Situation& job) {
   });
 }
 
+// What keeps the samples of a step as many as they were, when the micro-batch goes from `before` to `after`.
+std::string advice_on_accumulation(uint64_t before, uint64_t after) {
+  return ", and multiply the steps of gradient accumulation by " +
+         (before % after == 0
+              ? std::to_string(before / after)
+              : fmt::format("about {:.1f}", static_cast<double>(before) / static_cast<double>(after)));
+}
+
 void offer_smaller_batch(const Situation& job, const Reading& reading, Offers& offers) {
   // The job has just tried that, and it is the failed attempt that is in the way.
   if (reading.holds_failed_attempt || job.last_in_call.empty()) return;
@@ -48,8 +56,7 @@ void offer_smaller_batch(const Situation& job, const Reading& reading, Offers& o
                                       is_single ? "input" : "batch", format_size(bytes_of(growing)),
                                       main_line(growing)),
               .is_estimate = true};
-  const uint64_t cached =
-      bytes_of(job.needed([](auto& block) { return block->category == Category::kv_cache; }));
+  const uint64_t cached = bytes_of(job.needed_of(Category::kv_cache));
   const bool is_of_cache = 2 * cached > bytes_of(growing);
   if (is_of_cache)
     offer.evidence = fmt::format("The KV cache, which grows with the batch and with each token, takes {}.",
@@ -64,11 +71,13 @@ void offer_smaller_batch(const Situation& job, const Reading& reading, Offers& o
       offer.change = fmt::format("The batch is 1 already, so cut the input to 1/{} of its size{}.", parts,
                                  trains || is_of_cache ? "" : ", or work on it in that many parts or tiles");
     } else {
-      offer.change = fmt::format(
-          "Lower the micro-batch {}{}.",
-          whole != 0 ? fmt::format("from {} to {}", whole, size)
-                     : fmt::format("to {}% of its size, if it is above 1", 100 / parts),
-          trains ? fmt::format(", and multiply the steps of gradient accumulation by {}", parts) : "");
+      offer.change =
+          fmt::format("Lower the micro-batch {}{}.",
+                      whole != 0 ? fmt::format("from {} to {}", whole, size)
+                                 : fmt::format("to {}% of its size, if it is above 1", 100 / parts),
+                      !trains      ? ""
+                      : whole != 0 ? advice_on_accumulation(whole, size)
+                                   : advice_on_accumulation(parts, 1));
     }
     if (is_of_cache)
       offer.change += " An offloaded or quantized cache would help too, and so would shorter sequences.";

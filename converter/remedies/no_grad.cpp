@@ -86,8 +86,7 @@ void offer_no_grad(const Situation& job, const Reading& reading, Offers& offers)
   if (!job.knows_roles) return;
   for (const Purpose purpose : {Purpose::inference, Purpose::unknown}) {
     const auto is_needless = [&](const KnownBlock& block) {
-      const auto found = reading.purposes.find(block->caller);
-      return job.is_saved(block) && found != reading.purposes.end() && found->second == purpose;
+      return job.is_saved(block) && reading.purpose_of(block) == purpose;
     };
     const KnownBlocks saved = job.needed(is_needless);
     auto of_model = std::ranges::find_if(saved, [](auto* block) { return block->call.has_value(); });
@@ -96,8 +95,7 @@ void offer_no_grad(const Situation& job, const Reading& reading, Offers& offers)
     if (of_model == saved.end() || (purpose == Purpose::unknown && !job.is_oom())) continue;
     ListedEdits edits;
     for (const KnownBlock& block : job.blocks) {
-      const bool has_variable = block.holder && !block.is_held_by_graph();
-      if (is_needless(block) && !has_variable) edits.free_at(block, job.after_next_use(block));
+      if (is_needless(block) && !block.is_held_by_variable()) edits.free_at(block, job.after_next_use(block));
     }
     const std::string call = call_of_model(*(**of_model)->site);
     const bool is_sure = purpose == Purpose::inference;

@@ -68,6 +68,14 @@ struct Reading {
   bool has(Purpose purpose) const {
     return std::ranges::any_of(purposes, [&](const auto& entry) { return entry.second == purpose; });
   }
+  // Nothing where autograd keeps nothing for the code that made the block.
+  std::optional<Purpose> purpose_of(const KnownBlock& block) const {
+    const auto found = purposes.find(block->caller);
+    return found == purposes.end() ? std::nullopt : std::optional(found->second);
+  }
+  bool may_be_for_backward(const KnownBlock& block) const {
+    return purpose_of(block).value_or(Purpose::inference) != Purpose::inference;
+  }
 
   // Of the code that calls a model, by BlockTraits::caller: whether a backward pass follows.
   std::map<Digest, Purpose> purposes;

@@ -117,8 +117,7 @@ void follow_layers(const Situation& job, const KnownBlocks& kept, Expectations& 
 
 // Each operation of an optimizer runs once for every gradient.
 void follow_optimizer(const Situation& job, Expectations& list) {
-  const uint64_t gradients =
-      bytes_of(job.needed([](const KnownBlock& block) { return block->category == Category::gradients; }));
+  const uint64_t gradients = bytes_of(job.needed_of(Category::gradients));
   std::map<Digest, KnownBlocks> by_operation;
   for (const KnownBlock* block : job.needed([&](const KnownBlock& block) {
          return block->site->role == Role::optimizer && block.round == job.round && block.requested > 8 &&
@@ -136,7 +135,7 @@ void follow_first_pass(const Situation& job, const Reading& reading, Expectation
   const KnownBlocks saved = job.needed([&](auto& block) { return is_current(block) && job.is_saved(block); });
   if (request->site->role == Role::optimizer) return follow_optimizer(job, list);
   if (request->is_backward()) {
-    follow_layers(job, job.needed([&](auto& block) { return block->category == Category::gradients; }), list);
+    follow_layers(job, job.needed_of(Category::gradients), list);
     return expect(list, saved, -1, job.now);
   }
   if (!reading.logits.empty()) {
@@ -167,8 +166,7 @@ void follow_first_pass(const Situation& job, const Reading& reading, Expectation
   const bool is_copy = request->is_data() && std::ranges::all_of(alike, [&](const KnownBlock* block) {
                          return job.is_like_weight(*block);
                        });
-  const uint64_t weights =
-      bytes_of(job.needed([](auto& block) { return block->category == Category::parameters; }));
+  const uint64_t weights = bytes_of(job.needed_of(Category::parameters));
   expect(list, alike,
          is_copy && weights > bytes_of(alike) ? ratio(weights, bytes_of(alike)) - 1 : kLoopGoesOn, job.now);
 }
@@ -217,13 +215,8 @@ Outlook::Outlook(const Situation& job, const Reading& reading) : now_(job.now) {
     return block->round + 1 < job.round || job.round == 0 || (*block)->site->operator_name == "aten::cat";
   });
   // A leak that no remedy knows how to stop goes on too.
-  std::set<Digest> leaking;
-  for (const Leak& leak : job.rank.leaks) {
-    for (const Leak::Part& part : leak.parts) leaking.insert(part.site->identity);
-  }
   std::ranges::copy_if(job.live, std::back_inserter(piles_), [&](const KnownBlock* block) {
-    return leaking.contains((*block)->site->identity) && !reading.stale.contains(block->number) &&
-           block->round + 1 < job.round;
+    return job.is_of_leak(*block) && !reading.stale.contains(block->number) && block->round + 1 < job.round;
   });
   if (!job.request) return;
   if (const std::optional<Regrowth>& regrowth = job.rank.regrowth) {

@@ -56,6 +56,9 @@ Situation::Situation(const Trace& trace, const RankReport& report, CallSites& si
       now(report.moment.events - (report.moment.oom ? 1 : 0)) {
   if (script.blocks.empty()) return;
   recorded = replay_as_recorded(script);
+  for (const Leak& leak : rank.leaks) {
+    for (const Leak::Part& part : leak.parts) leaking_stacks_.insert(part.site->identity);
+  }
   for (const ScriptedBlock& block : script.blocks) {
     if (category_of(script, block) == Category::parameters) parameter_sizes.insert(block.requested);
   }
@@ -257,10 +260,7 @@ void Situation::find_batch() {
 }
 
 void Situation::read_plan(const RunSummary& summary) {
-  const auto of = [&](Category category) {
-    return needed([&](const KnownBlock& block) { return block->category == category; });
-  };
-  const KnownBlocks weights = of(Category::parameters);
+  const KnownBlocks weights = needed_of(Category::parameters);
   const auto plan = summary.fact(fact::kTrainingPlan + std::to_string(script.device));
   if (!plan || weights.empty()) return;
   uint64_t gradients = 0, state = 0, temporaries = 0;
@@ -300,9 +300,9 @@ void Situation::read_plan(const RunSummary& summary) {
         BlockTraits{.site = &update_site_, .category = category, .dtype = weight->dtype});
     return &block;
   };
-  planned.gradients = add(Category::gradients, gradients, of(Category::gradients));
+  planned.gradients = add(Category::gradients, gradients, needed_of(Category::gradients));
   if (!planned.knows_state) return;
-  planned.state = add(Category::optimizer_state, state, of(Category::optimizer_state));
+  planned.state = add(Category::optimizer_state, state, needed_of(Category::optimizer_state));
   planned.temporaries = add(Category::temporaries, temporaries, needed([](const KnownBlock& block) {
                               return block->site->role == Role::optimizer && block->is_data();
                             }));

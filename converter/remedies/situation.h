@@ -41,6 +41,8 @@ struct KnownBlock : ScriptedBlock {
   const BlockTraits* operator->() const { return traits; }
   bool is_in_use_at(uint64_t moment) const { return born < moment && moment <= let_go; }
   bool is_held_by_graph() const { return holder && holder->path.find(".grad_fn") != std::string::npos; }
+  // Then it would stay although autograd let go of it.
+  bool is_held_by_variable() const { return holder && !is_held_by_graph(); }
 
   uint32_t number = 0;  // its place in the script
   uint32_t round = 0;
@@ -81,6 +83,8 @@ class Situation {
   bool is_saved(const KnownBlock& block) const;
   // In size, or in shape, as a copy in another type is.
   bool is_like_weight(const KnownBlock& block) const;
+  // Whether its stack is part of one of the report's leaks.
+  bool is_of_leak(const KnownBlock& block) const { return leaking_stacks_.contains(block->site->identity); }
   // Those of `live`, with the request that failed.
   template <typename Wanted>
   KnownBlocks needed(Wanted wanted) const {
@@ -88,6 +92,9 @@ class Situation {
     std::ranges::copy_if(live, std::back_inserter(found), [&](auto* block) { return wanted(*block); });
     if (request && wanted(*request)) found.push_back(request);
     return found;
+  }
+  KnownBlocks needed_of(Category category) const {
+    return needed([&](const KnownBlock& block) { return block->category == category; });
   }
 
   const RankReport& rank;
@@ -118,6 +125,7 @@ class Situation {
 
   std::deque<BlockTraits> traits_;
   std::set<std::vector<uint64_t>> weight_shapes_;
+  std::set<Digest> leaking_stacks_;
   CallSite update_site_{.role = Role::optimizer};
   std::vector<uint64_t> round_ends_;
 };

@@ -19,7 +19,7 @@ auto divide(Wanted wanted, uint64_t divisor) {
 }
 
 KnownBlocks of_category(const Situation& job, const Reading& reading, Category category) {
-  KnownBlocks blocks = job.needed([&](const KnownBlock& block) { return block->category == category; });
+  KnownBlocks blocks = job.needed_of(category);
   for (const KnownBlock& block : job.unborn) {
     if (reading.follows_plan && block->category == category) blocks.push_back(&block);
   }

@@ -132,10 +132,6 @@ class StaleFinder {
 
   // One operation's results from several rounds are alive together.
   void find_piles() {
-    std::set<Digest> leaking;
-    for (const Leak& leak : job_.rank.leaks) {
-      for (const Leak::Part& part : leak.parts) leaking.insert(part.site->identity);
-    }
     std::map<std::pair<Digest, const ModuleName*>, KnownBlocks> by_operation;
     for (const KnownBlock* block : job_.live) {
       if ((*block)->is_data() && !reading_.stale.contains(block->number))
@@ -145,7 +141,7 @@ class StaleFinder {
     for (const auto& [key, series] : by_operation) {
       std::set<uint32_t> rounds;
       for (const KnownBlock* block : series) rounds.insert(block->round);
-      const bool leaks = leaking.contains(series.front()->traits->site->identity) && series.size() > 1;
+      const bool leaks = job_.is_of_leak(*series.front()) && series.size() > 1;
       // Two at once are a loop's variable and its next value. A job that got by may keep more on purpose.
       if (!leaks && (!job_.is_oom() || rounds.size() < 3)) continue;
       const KnownBlock& typical = *series[(series.size() - 1) / 2];
@@ -270,7 +266,7 @@ class StaleFinder {
     for (const KnownBlock* block : pile.blocks) statements.insert((*block)->site->identity);
     std::set<std::string> carriers;
     for (const KnownBlock* block : job_.live) {
-      if (!block->holder || block->is_held_by_graph() || !(*block)->is_data()) continue;
+      if (!block->is_held_by_variable() || !(*block)->is_data()) continue;
       if (statements.contains((*block)->site->identity) && carries_over(*(*block)->site, block->holder->path))
         carriers.insert(graph_owner(*block));
     }
@@ -301,9 +297,7 @@ class StaleFinder {
       reading_.keeps_graphs |= !example.holder || !job_.rank.failed_call ||
                                !is_read_at(*job_.rank.failed_call, example.holder->path);
       kept = "autograd graphs";
-      const auto purpose = reading_.purposes.find(example->caller);
-      const bool trains = purpose != reading_.purposes.end() &&
-                          purpose->second == Reading::Purpose::training &&
+      const bool trains = reading_.purpose_of(example) == Reading::Purpose::training &&
                           job_.script.step_at(pile.blocks.front()->born) == job_.script.step_at(job_.now);
       std::string owner = graph_owner(example);
       if (owner.empty()) owner = "what " + line + " returns";

@@ -124,14 +124,13 @@ void align_oom_findings(const std::vector<Remedy>& remedies, std::vector<Finding
     const bool is_first = aligned.empty();
     const auto known = std::ranges::find(findings, remedy.reason.cause, &Finding::cause);
     // A graph's working set is in use, like any tensor.
-    const bool is_cause_too = known != findings.end() && remedy.fits != false && !remedy.only_delays &&
-                              remedy.reason.cause != "graph_pool";
+    const bool is_cause_too =
+        known != findings.end() && remedy.is_enough() && remedy.reason.cause != "graph_pool";
     if (has(remedy.reason.cause) || (!is_first && !is_cause_too)) continue;
     Finding& finding = aligned.emplace_back(known == findings.end() ? remedy.reason : *known);
     finding.advice = remedy.change;
     // A remedy that is not enough may concern only a small part of what is alive.
-    const bool is_enough = remedy.fits != false && !remedy.only_delays;
-    if (finding.cause == "live_tensors" && is_enough) finding.evidence = remedy.reason.evidence;
+    if (finding.cause == "live_tensors" && remedy.is_enough()) finding.evidence = remedy.reason.evidence;
   }
   for (Finding& finding : findings) {
     if (has(finding.cause)) continue;

@@ -9,6 +9,8 @@
 namespace gpumemtrace {
 
 struct Remedy {
+  bool is_enough() const { return fits != false && !only_delays; }
+
   std::string name;               // a fixed word, for scripts
   std::vector<std::string> with;  // in a combination, the others
   std::string change;

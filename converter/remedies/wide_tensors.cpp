@@ -176,7 +176,8 @@ void offer_fused_attention(const Situation& job, Offers& offers) {
         const std::span<const uint64_t> shape = (*block)->shape;
         const uint64_t length = shape.size() > 1 ? shape[shape.size() - 2] : 0;
         return block->round == job.round && (*block)->is_data() && length > 1 &&
-               job.request->requested > block->requested && job.request->requested % (length * length) == 0;
+               job.request->requested > block->requested && job.request->requested % length == 0 &&
+               job.request->requested / length % length == 0;
       });
   if (!has_softmax && !is_first_product) return;
   const bool has_request = is_first_product || is_like_any(job, has_shape);

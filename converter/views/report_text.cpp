@@ -141,7 +141,7 @@ void write_finding(TextLines& out, std::string_view label, const Finding& findin
 void write_remedies(TextLines& out, const Verdict& verdict, bool is_oom, size_t count) {
   for (const Remedy* remedy : remedies_to_show(verdict, is_oom, count)) {
     const bool is_first = remedy == &verdict.remedies.front();
-    const bool is_way_out = remedy->fits != false && !remedy->only_delays;
+    const bool is_way_out = remedy->is_enough();
     out.line("  {} {} {}",
              !is_oom      ? "-"
              : is_first   ? "Try:"

@@ -1,4 +1,4 @@
-// converter/views: turns analyses into text, JSON, CSV and HTML, and calculates nothing. It may include
+// converter/views: turns analyses into text, JSON and CSV, and calculates nothing. It may include
 // analysis and all that lies below it, and output.
 #pragma once
 

@@ -36,10 +36,9 @@ std::string worth_text(const Remedy& remedy, bool is_oom) {
 
 std::vector<const Remedy*> remedies_to_show(const Verdict& verdict, bool is_oom, size_t count) {
   std::vector<const Remedy*> shown;
-  const auto is_way_out = [](const Remedy* remedy) { return remedy->fits != false && !remedy->only_delays; };
   for (const Remedy& remedy : verdict.remedies) {
     // Beside a way out, one example of what falls short is enough.
-    if (is_oom && !shown.empty() && is_way_out(shown.front()) && !is_way_out(shown.back())) break;
+    if (is_oom && !shown.empty() && shown.front()->is_enough() && !shown.back()->is_enough()) break;
     shown.push_back(&remedy);
   }
   // No amount is enough at a peak, so the smallest savings give way. The last is the most intrusive.

@@ -7,9 +7,9 @@
 
 namespace gpumemtrace {
 
-// "Short by 40.00 MiB, and ...", or nothing where that is unknown.
+// "Short by 40.00 MiB for this request.", or nothing where that is unknown.
 std::string shortfall_text(const RankReport& rank, const Verdict& verdict);
-// "Saves about 2.00 GiB (an estimate), and gets past the request."
+// "Saves an estimated 2.00 GiB, which gets past this request."
 std::string worth_text(const Remedy& remedy, bool is_oom);
 // The best `count`, in their order.
 std::vector<const Remedy*> remedies_to_show(const Verdict& verdict, bool is_oom, size_t count);

@@ -10,7 +10,15 @@ from harness import MIB, ROOT
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    programs = ("fragmentation", "memory_limit", "torch_cache", "fast_leak", "healthy", "nearly_full")
+    programs = (
+        "fragmentation",
+        "memory_limit",
+        "torch_cache",
+        "fast_leak",
+        "healthy",
+        "nearly_full",
+        "odd_batch",
+    )
     return FaultRun(tmp_path_factory.mktemp("verdict"), *programs, CONVERT="off")
 
 
@@ -44,9 +52,14 @@ def test_a_smaller_batch_does_not_stop_a_leak(run):
     assert all(remedy["only_delays"] or remedy["fits"] is False for remedy in others)
 
 
+def test_more_accumulation_makes_up_for_a_smaller_batch(run):
+    changes = {remedy["remedy"]: remedy["change"] for remedy in run.json("report", "odd_batch")["remedies"]}
+    assert "from 3 to 1, and multiply the steps of gradient accumulation by 3." in changes["smaller_batch"]
+
+
 def test_only_the_rank_in_focus_is_priced(run):
     report = json.loads(run.command("report", run.out, "--json").stdout)
-    assert [bool(trace["remedies"]) for trace in report["traces"]] == [True] + [False] * 5
+    assert [bool(trace["remedies"]) for trace in report["traces"]] == [True] + [False] * 6
 
 
 def test_a_peak_has_remedies_and_a_warning_only_when_it_is_close(run):

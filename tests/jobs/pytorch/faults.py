@@ -82,6 +82,12 @@ def nearly_full():
     return kept
 
 
+def odd_batch():
+    model = torch.nn.Linear(256, 256).cuda()
+    for _ in range(3):
+        model(torch.zeros(3, 8192, 256, device="cuda")).relu().sum().backward()
+
+
 def live_tensors():
     train(rows=lambda step: 4096 if step < 2 else 200_000)
 

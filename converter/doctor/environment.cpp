@@ -59,15 +59,20 @@ void check_output(const Settings& settings, Checkup& checkup) {
   check_staging(existing, settings, checkup);
 }
 
-void check_other_tools(Checkup& checkup) {
+void check_other_tools(const Settings& settings, Checkup& checkup) {
   const auto tool_in = [](const char* variable) {
     const char* path = std::getenv(variable);
     return path && fs::path(path).filename() != "libgpumemtrace.so" ? std::string(path) : "";
   };
   const std::string nvtx = tool_in("NVTX_INJECTION64_PATH");
-  checkup.add("nvtx", nvtx.empty() ? CheckStatus::ok : CheckStatus::limited,
-              nvtx.empty() ? "its one slot is free" : "NVTX_INJECTION64_PATH gives its one slot to " + nvtx);
-  checkup.captures(nvtx.empty(), "NVTX ranges and markers");
+  if (!settings.nvtx) {
+    checkup.add("nvtx", CheckStatus::ok, "off (GPUMEMTRACE_NVTX)");
+  } else if (nvtx.empty()) {
+    checkup.add("nvtx", CheckStatus::ok, "its one slot is free");
+  } else {
+    checkup.add("nvtx", CheckStatus::limited, "NVTX_INJECTION64_PATH gives its one slot to " + nvtx);
+  }
+  checkup.captures(settings.nvtx && nvtx.empty(), "NVTX ranges and markers");
   if (const std::string tool = tool_in("CUDA_INJECTION64_PATH"); !tool.empty())
     checkup.add("injection", CheckStatus::limited,
                 "CUDA_INJECTION64_PATH loads " + tool + ", which may hold CUPTI");
@@ -90,7 +95,7 @@ Settings check_environment(Checkup& checkup) {
   if (!settings.ranks.empty()) checkup.captures(false, "ranks outside GPUMEMTRACE_RANKS");
   if (!settings.native_stacks) checkup.captures(false, "native stacks (GPUMEMTRACE_STACKS)");
   check_output(settings, checkup);
-  check_other_tools(checkup);
+  check_other_tools(settings, checkup);
   return settings;
 }
 

@@ -105,9 +105,10 @@ void DumpSaver::hold_needed_events() {
 
 void DumpSaver::trace_completed(const std::vector<DeviceUsage>& devices) {
   if (backlog_.size() > 0) {
-    say(Level::quiet, std::to_string(backlog_.size()) +
-                          " dumps were not saved before the job ended; their events are in the trace, for "
-                          "`gpumemtrace convert` with --steps or --region");
+    say(Level::quiet,
+        std::to_string(backlog_.size()) +
+            " dumps were not saved before the job ended; `gpumemtrace convert` writes the latest "
+            "of them, and with --steps any steps that the trace still holds");
   }
   if (latest_oom_) convert(*latest_oom_);
   start_converter();

@@ -73,6 +73,10 @@ def test_a_container_and_another_tool(job):
     assert {REMAINDER, "NVTX ranges and markers"} < {*report["not_captured"]}
 
 
+def test_nvtx_that_is_turned_off_is_not_captured(job):
+    assert "NVTX ranges and markers" in doctor(job, NVTX="off")["not_captured"]
+
+
 def test_bad_settings_and_an_unusable_folder_are_problems(job):
     (job.folder / "file").touch()
     report = doctor(job, status=1, env=NO_GPU, RING="1K", STPES="2", DIR="file/out")

@@ -218,3 +218,5 @@ def test_bad_requests_name_their_cause_and_leave_no_file(job, load):
         load(job.folder / "absent")
     with pytest.raises(ValueError, match="--colour"):
         load(job.out, colour="red")
+    with pytest.raises(ValueError, match="consecutive"):
+        load(job.out, steps=[2, 5, 9])

@@ -26,6 +26,13 @@ def _command() -> str:
     return os.fspath(found)
 
 
+def _step_range(steps: list[Any]) -> str:
+    first = int(steps[0])
+    if any(int(step) != expected for expected, step in enumerate(steps, first)):
+        raise ValueError(f"steps must be consecutive, as range(2, 6) and '2-5' are, not {steps!r:.60}")
+    return f"{first}-{steps[-1]}"
+
+
 def _flags(options: dict[str, object]) -> Iterator[str]:
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")
@@ -33,11 +40,9 @@ def _flags(options: dict[str, object]) -> Iterator[str]:
             yield flag
         elif isinstance(value, Iterable) and not isinstance(value, str):
             items = list(value)
-            if not items or (name == "steps" and isinstance(value, range) and value.step != 1):
-                raise ValueError(f"{name}={value!r} must be {'consecutive' if items else 'non-empty'}")
-            yield (
-                f"{flag}={items[0]}-{items[-1]}" if name == "steps" else f"{flag}={','.join(map(str, items))}"
-            )
+            if not items:
+                raise ValueError(f"{name}={value!r} must be non-empty")
+            yield f"{flag}={_step_range(items) if name == 'steps' else ','.join(map(str, items))}"
         elif value is not None and value is not False:
             yield f"{flag}={value}"
 

@@ -131,7 +131,7 @@ class Replay {
       }
       if (old.let_go == old.born) model_.let_go(block);
     }
-    note_peaks();
+    note_device_peak();
   }
 
   uint64_t edited_size(uint32_t number) {
@@ -169,7 +169,7 @@ class Replay {
     now_.next_address.reset();
     for (const uint32_t pending : left_to_retry_) model_.complete_free(pending);
     left_to_retry_.clear();
-    note_peaks();
+    note_device_peak();
     return placed;
   }
 
@@ -190,12 +190,11 @@ class Replay {
     if (!result_.is_exact() || size != block.requested ||
         model_.place_at(number, block.address, block.size, block.lane).size == 0)
       allocate(number, size);
-    note_peaks();
+    note_device_peak();
   }
 
   void repeat_failure(uint32_t number, bool is_fatal) {
     const uint64_t size = advance_to(number);
-    if (is_fatal) result_.allocated_at_oom = model_.figures().allocated;
     const Placement placed = size > 0 ? request(number, size) : Placement();
     if (size > 0 && placed.size == 0) {
       if (is_fatal) fail(number, size, placed.shortfall);
@@ -215,7 +214,6 @@ class Replay {
     if (action == Action::outside_failure) advance_to_event(script_.events.end - 1);
     const uint64_t total = bytes + model_.figures().reserved;
     if (action == Action::outside_failure) {
-      result_.allocated_at_oom = model_.figures().allocated;
       result_.passed_recorded_oom = total <= now_.capacity;
       if (result_.passed_recorded_oom) differ();
     }
@@ -225,7 +223,7 @@ class Replay {
     }
     now_.outside = bytes;
     result_.peak_outside = std::max(result_.peak_outside, bytes);
-    note_peaks();
+    note_device_peak();
   }
 
   void set_limit(uint64_t value) {
@@ -237,11 +235,8 @@ class Replay {
     }
   }
 
-  void note_peaks() {
-    const AllocatorFigures& figures = model_.figures();
-    if (figures.peak_allocated > std::exchange(result_.peak_allocated, figures.peak_allocated))
-      result_.peak_event = event_;
-    result_.peak_device = std::max(result_.peak_device, now_.outside + figures.reserved);
+  void note_device_peak() {
+    result_.peak_device = std::max(result_.peak_device, now_.outside + model_.figures().reserved);
   }
 
   void differ() {

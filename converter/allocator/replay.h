@@ -9,10 +9,7 @@
 //     if (category_of(script, block) == Category::weight_copies) edit.bytes = 0;
 //   };
 //   const ReplayResult result = replay(script, scenario);
-//   // It saves recorded.peak_allocated - result.peak_allocated at the peak, and at the request that ended
-//   the job
-//   // *recorded.allocated_at_oom - *result.allocated_at_oom. Otherwise result.failure says where it fell
-//   short.
+//   // Unless there is a result.failure, it saves recorded.peak_allocated - result.peak_allocated.
 #pragma once
 
 #include "converter/allocator/script.h"
@@ -53,11 +50,8 @@ struct ReplayResult : AllocatorFigures {
 
   std::optional<ReplayFailure> failure;      // the first request that failed and that the job did not survive
   std::optional<uint64_t> first_difference;  // an event
-  uint64_t peak_event = 0;                   // of peak_allocated
   uint64_t peak_outside = 0;                 // the most that others held of the device
   uint64_t peak_device = 0;                  // the most that they and the allocator held together
-  // Just before the request that ended the job, if the replay got that far.
-  std::optional<uint64_t> allocated_at_oom;
   bool passed_recorded_oom = false;
   // Where the job caught an OOM and the replay had room. The job would then have done something else.
   uint64_t caught_ooms_avoided = 0;

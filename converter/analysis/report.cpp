@@ -150,10 +150,6 @@ void RankReport::forget_blocks() {
   leaks = std::vector<Leak>();
 }
 
-std::string RankReport::name() const {
-  return source.has_twin ? source.process : fmt::format("rank {}", source.rank);
-}
-
 Report::Report(std::vector<RankReport> by_rank) : ranks(std::move(by_rank)) {
   outlier = outlier_among(ranks);
   const auto urgency = [](const RankReport& rank) {

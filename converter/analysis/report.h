@@ -45,7 +45,7 @@ struct RankReport {
 
   bool ran_out() const { return moment.oom && !is_plan_search; }
   uint64_t peak() const { return moment.bytes(moment.measure); }
-  std::string name() const;  // "rank 3"
+  std::string name() const { return source.name(); }
 };
 
 // As of the OOM that a report would be about, or else of the end. So it has the leaks that the report has.

@@ -46,6 +46,7 @@ class DetailPacker {
                  {"gaps", json::array()},
                  {"failures", json::array()},
                  {"sites", json::array()},
+                 {"heaps", json::array()},
                  {"overviews", describe_overviews()}};
     for (const EventRange gap : timeline_.marks.gaps) head["gaps"].push_back({gap.begin, gap.end});
     for (const auto& [oom, device] : timeline_.marks.failures) {
@@ -62,7 +63,6 @@ class DetailPacker {
       head["heaps"].push_back(
           {{"name", shown.name}, {"device", shown.device}, {"nested", shown.is_nested()}});
     }
-    if (summary_.heaps.empty()) head["heaps"] = json::array();
     return pack_.finish(std::move(head));
   }
 

@@ -12,6 +12,7 @@
 #include "converter/explorer/page_trace.h"
 #include "converter/output/json_text.h"
 #include "converter/output/progress.h"
+#include "converter/views/group_table.h"
 #include "converter/views/report_json.h"
 #include "converter/views/verdict_view.h"
 
@@ -126,8 +127,7 @@ json describe_page(const Report& report, const Verdict& verdict, const std::vect
   data["version"] = GPUMEMTRACE_VERSION;
   data["shortfall"] = shortfall_text(focus, verdict);
   data["category_names"] = kCategoryNames;
-  const bool has_modules =
-      std::ranges::any_of(focus.modules, [](const NamedGroup& group) { return group.name != kUnnamedGroup; });
+  const bool has_modules = names_any(focus.modules);
   data["top_key"] = has_modules ? "module" : "line";
   data["top"] = describe_top(has_modules ? focus.modules : join_categories(focus.lines));
   data["parts"] = json::array();

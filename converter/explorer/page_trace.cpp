@@ -56,12 +56,12 @@ json thinned(const std::vector<OutlinePoint>& points, size_t count) {
   return list;
 }
 
+// Those that page/summary.js shows. A card shows only the first.
 json describe_facts(const RunSummary& summary, bool in_full) {
   json facts = json::object();
   for (const char* name :
-       {fact::kHost, fact::kCommand, fact::kPid, fact::kStartTime, fact::kPythonVersion, fact::kTorchVersion,
-        fact::kJaxVersion, fact::kDriverVersion, fact::kDriverCudaVersion, fact::kAllocatorConfig,
-        fact::kRecorderVersion, fact::kExitStatus}) {
+       {fact::kHost, fact::kCommand, fact::kPythonVersion, fact::kTorchVersion, fact::kJaxVersion,
+        fact::kDriverVersion, fact::kDriverCudaVersion, fact::kAllocatorConfig, fact::kRecorderVersion}) {
     if (const auto value = summary.fact(name)) facts[name] = *value;
     if (!in_full) break;
   }

@@ -18,9 +18,7 @@ class RankTracks final : public EventVisitor {
  public:
   RankTracks(const OpenTrace& trace, const ExportedPart& part, CallSites& sites, PerfettoWriter& out)
       : part_(part), sites_(sites), out_(out), step_names_(trace.summary()) {
-    const ListedTrace& source = trace.source();
-    root_ = out.track("GPU memory of " +
-                      (source.has_twin ? source.process : fmt::format("rank {}", source.rank)));
+    root_ = out.track("GPU memory of " + trace.source().name());
     steps_.track = out.track("steps", root_);
     troubles_ = out.track("OOMs and gaps", root_);
   }

@@ -35,7 +35,6 @@ struct ResolvedFrame {
   bool is_tiny = false;
   const ResolvedOrigin* origin = nullptr;
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 sees a null pointer in the generated comparison.
   auto operator<=>(const ResolvedFrame&) const = default;
 };
 

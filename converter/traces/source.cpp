@@ -79,6 +79,8 @@ fs::path ListedTrace::default_folder() const {
   return dump_index ? folder.parent_path() : output_folder().value_or(folder) / kFinalFolder;
 }
 
+std::string ListedTrace::name() const { return has_twin ? process : fmt::format("rank {}", rank); }
+
 std::string ListedTrace::file_prefix() const {
   std::string prefix = has_twin ? without_hosts(process) : fmt::format("rank{}", rank);
   if (is_redacting()) std::ranges::replace(prefix, '*', 'x');

@@ -49,6 +49,8 @@ struct ListedTrace {
   std::optional<std::filesystem::path> output_folder() const;
   // Where what is made from it goes: beside a dump, or else in final/.
   std::filesystem::path default_folder() const;
+  // "rank 3", or rank3_HOST_PID among processes of equal rank.
+  std::string name() const;
   // What the names of its files begin with: rank0, or rank0_HOST_PID among processes of equal rank.
   std::string file_prefix() const;
   // Whether the two need host and pid to be told apart.

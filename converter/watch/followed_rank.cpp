@@ -148,10 +148,6 @@ std::vector<NamedGroup> FollowedRank::groups(int device, GroupKey key, CallSites
   return group_blocks(blocks, key);
 }
 
-std::string FollowedRank::name() const {
-  return source_.has_twin ? source_.process : fmt::format("rank {}", source_.rank);
-}
-
 const char* FollowedRank::status() const {
   if (!error_.empty()) return "unreadable";
   if (stop_notice(state())) return "stopped";

@@ -31,7 +31,7 @@ class FollowedRank : private EventVisitor {
   bool catch_up(CallSites& sites);
 
   const ListedTrace& source() const { return source_; }
-  std::string name() const;  // "rank 3"
+  std::string name() const { return source_.name(); }
   const std::string& error() const { return error_; }
   bool has_ended() const { return !error_.empty() || !may_be_running(ending_); }
   // "running", "exited", "failed", "killed", "stopped", "ended" or "unreadable".

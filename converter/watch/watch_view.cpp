@@ -9,6 +9,7 @@
 
 #include "converter/output/json_text.h"
 #include "converter/traces/steps.h"
+#include "converter/views/group_table.h"
 #include "converter/views/text_lines.h"
 #include "format/events/facts.h"
 
@@ -68,8 +69,7 @@ std::pair<GroupKey, std::vector<NamedGroup>> groups_of(const FollowedJob& job, c
                                                        int device, std::optional<GroupKey> key) {
   const GroupKey first = key.value_or(GroupKey::module);
   std::vector<NamedGroup> groups = rank.groups(device, first, job.sites());
-  const auto is_named = [](const NamedGroup& group) { return group.name != kUnnamedGroup; };
-  if (key || std::ranges::any_of(groups, is_named)) return {first, std::move(groups)};
+  if (key || names_any(groups)) return {first, std::move(groups)};
   return {GroupKey::line, rank.groups(device, GroupKey::line, job.sites())};
 }
 

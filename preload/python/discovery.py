@@ -74,12 +74,8 @@ def is_tensor(item: Any) -> bool:
     return issubclass(type(item), torch_class("torch._C", "TensorBase"))
 
 
-def class_names(cls: type) -> list[str]:
-    return [vars(type)["__name__"].__get__(base) for base in vars(type)["__mro__"].__get__(cls)]
-
-
 def kept_by(cls: type) -> dict[str, int]:
-    return next((KEPT_BY_CLASS[name] for name in class_names(cls) if name in KEPT_BY_CLASS), {})
+    return next((KEPT_BY_CLASS[name] for name in modules.class_names(cls) if name in KEPT_BY_CLASS), {})
 
 
 # What a search does with an object, by its class.

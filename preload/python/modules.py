@@ -80,11 +80,14 @@ def children(module: Any) -> list[tuple[str, Any]]:
     return [(k, v) for k, v in dict.copy(held).items() if type(k) is str and issubclass(type(v), base)]
 
 
+def class_names(cls: type) -> list[str]:
+    return [vars(type)["__name__"].__get__(base) for base in vars(type)["__mro__"].__get__(cls)]
+
+
 def is_wrapped(parent: Any, attribute: str) -> bool:
     if attribute != "module":
         return attribute in WRAPPED
-    name_of, bases_of = vars(type)["__name__"].__get__, vars(type)["__mro__"].__get__
-    return any(name_of(base) in WRAPS_MODULE for base in bases_of(type(parent)))
+    return not WRAPS_MODULE.isdisjoint(class_names(type(parent)))
 
 
 def named_modules(model: Ref) -> Iterator[tuple[str, Ref]]:

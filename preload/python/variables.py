@@ -147,7 +147,7 @@ def is_set(group: dict[Any, Any], option: str) -> bool:
 
 def copies_for_update(optimizer: Any, group: dict[Any, Any]) -> tuple[float, float]:
     """How many times a parameter's size its state takes, and its temporaries. NaN if that is unknown."""
-    names = set(discovery.class_names(type(optimizer)))
+    names = set(modules.class_names(type(optimizer)))
     has_foreach = "foreach" in group and group["foreach"] is not False and not is_set(group, "fused")
     adds_decay = is_set(group, "weight_decay") and not is_set(group, "decoupled_weight_decay")
     if "foreach" in group and names & {"Adam", "AdamW", "NAdam", "RAdam"}:

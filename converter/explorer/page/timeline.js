@@ -303,7 +303,7 @@ export class Timeline {
  * @param {Detail} detail
  * @param {number} block
  */
-export function shortName(detail, block) {
+function shortName(detail, block) {
   const [name, shape] = [detail.textOf("name", block), detail.textOf("shape", block)];
   if (name !== UNNAMED) return name;
   return shape === UNNAMED ? detail.textOf("line", block) : shape;

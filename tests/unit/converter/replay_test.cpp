@@ -41,7 +41,7 @@ TEST_F(ScriptedReplay, RepeatsAFailureAndSaysByHowMuch) {
   ASSERT_TRUE(result.failure);
   EXPECT_EQ(result.failure->shortfall, 10 * kMega);
   EXPECT_EQ(script.step_at(result.failure->event), 1);
-  EXPECT_EQ(result.allocated_at_oom, 20 * kMega);
+  EXPECT_EQ(result.allocated, 20 * kMega);
   EXPECT_EQ(result.whole_steps, 1U);
   EXPECT_FALSE(result.passed_recorded_oom);
   EXPECT_TRUE(replay(script, {"", 110 * kMega}).passed_recorded_oom);
@@ -59,7 +59,7 @@ TEST_F(ScriptedReplay, LetsTheCallerDropResizeAndFreeBlocks) {
   };
   EXPECT_EQ(with(60 * kMega, {0}).peak_reserved, 70 * kMega);
   EXPECT_EQ(with(20 * kMega, {10 * kMega}).peak_reserved, 60 * kMega);
-  EXPECT_EQ(with(20 * kMega, {20 * kMega, script.events.end - 1}).allocated_at_oom, 0U);
+  EXPECT_TRUE(with(20 * kMega, {20 * kMega, script.events.end - 1}).passed_recorded_oom);
   EXPECT_TRUE(with(20 * kMega, {20 * kMega, script.events.end}).failure);
 
   Scenario emptying = Scenario::as_recorded(script);

@@ -1,21 +1,14 @@
 """Measures gpumemtrace beside PyTorch's built-in recorder. docs/performance.md explains the figures."""
 
 import argparse
+import importlib
 import tempfile
 from pathlib import Path
 
-import explorer
-import footprint
-import many_blocks
-import overhead
-import replays
-import scaling
-import start_up
 from harness import REAL_GPUS
 
-PARTS = {
-    part.__name__: part for part in (overhead, footprint, many_blocks, start_up, scaling, replays, explorer)
-}
+# Each is imported only when it runs, since another Python may lack what the others need.
+PARTS = ("overhead", "footprint", "many_blocks", "start_up", "scaling", "replays", "explorer")
 
 parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
 parser.add_argument("--only", choices=PARTS, action="append", help="run this part; may be repeated")
@@ -28,4 +21,4 @@ print(f"On {'a GPU' if REAL_GPUS else 'the simulated device'}.", end=" ")
 print(f"Each figure is the median of {arguments.launches} launches (lowest to highest).")
 for name in arguments.only or PARTS:
     with tempfile.TemporaryDirectory(prefix="gpumemtrace-bench-") as folder:
-        PARTS[name].measure(Path(folder), arguments.launches)
+        importlib.import_module(name).measure(Path(folder), arguments.launches)

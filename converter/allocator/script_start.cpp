@@ -73,15 +73,18 @@ void ScriptWriter::start_controls(const AllocatorControls& controls) {
 void ScriptWriter::start_blocks(const RunState& state) {
   Script& script = now_.script;
   const HeapLedger& ledger = state.ledger[heap_];
-  std::vector<const Block*> blocks;
-  for (const Block& block : ledger.blocks.all()) blocks.push_back(&block);
-  std::ranges::sort(blocks, {},
-                    [](const Block* block) { return std::pair(block->birth.index, block->address); });
+  std::vector<BlockHandle> blocks;
+  for (BlockTable::Place place = 0; place < ledger.blocks.size(); ++place)
+    blocks.push_back({ledger.blocks.born(place), place, heap_});
+  std::ranges::sort(blocks, {}, [&](const BlockHandle& block) {
+    return std::pair(block.born, ledger.blocks.allocation(block.place).address);
+  });
   std::map<uint64_t, uint32_t> by_address;
-  for (const Block* block : blocks) {
-    by_address[block->address] = now_.live[block->address] =
-        add_block({block->requested, block->birth.index, block->free_pending ? block->birth.index : kNever,
-                   block->address, block->size, 0, lane_number(block->pool, block->stream)});
+  for (const BlockHandle handle : blocks) {
+    const Block block = state.ledger[handle];
+    by_address[block.address] = now_.live[block.address] =
+        add_block({block.requested, handle.born, block.free_pending ? handle.born : kNever, block.address,
+                   block.size, 0, lane_number(block.pool, block.stream)});
   }
   script.old_blocks = blocks.size();
 

@@ -144,7 +144,7 @@ void ScriptWriter::explain_release(std::optional<uint64_t> wanted) {
 
 void ScriptWriter::follow_outside(const Event& event, const RunState& state) {
   const auto forget = [&](HeapId heap, uint64_t address) {
-    const Block* old = state.ledger[heap].block_at(address);
+    const std::optional<Block> old = state.ledger[heap].block_at(address);
     if (!old || !is_outside(*old, state)) return;
     now_.driver_bytes -= old->size;
     write(Action::outside, outside());

@@ -137,22 +137,30 @@ struct SiteRecord {
 
 Categories::Categories(const LifetimeTable& table, EventRange range, CallSites& sites)
     : table_(table), sites_(sites), by_site_(table.sites.size()), fates_(table.blocks.size()) {
+  const uint64_t asked_until = range.size() == 0 ? range.end : kNever;
   range = with_margins(range);
   range = {std::max(range.begin, table.events.begin), std::min(range.end, table.events.end)};
   const Passes passes(table, range, *this);
 
   // Where the job has told of one block of a kind, it would have told of the others.
   const auto knows = [&](BlockRole role) {
-    return std::ranges::count(table.blocks, role, &BlockLifetime::role) != 0;
+    return std::ranges::find(table.blocks, role, &BlockLifetime::role) != table.blocks.end();
   };
   knows_parameters_ = knows(BlockRole::parameter);
   const bool knows_state = knows(BlockRole::optimizer_state);
+
+  // The fates of later blocks bear on those that are asked for only within a pass that never ended.
+  uint64_t needed_until = asked_until;
+  for (const EventRange pass : passes.cut_short) {
+    if (pass.begin < asked_until) needed_until = std::max(needed_until, pass.end);
+  }
 
   std::vector<SiteRecord> records(table.sites.size());
   for (size_t row = 0; row < table.blocks.size(); ++row) {
     const BlockLifetime& block = table.blocks[row];
     const Role role = site_of(block).role;
     has_modules_ |= role == Role::module_set_up || role == Role::forward;
+    if (block.born >= needed_until && has_modules_) break;
     if (block.role == BlockRole::saved && block.birth_step == kSetUp && passes.backwards_outlived(block) != 0)
       fates_[row] = Fate::lasting;
     if (!range.contains(block.let_go) || block.let_go_in_gap || block.let_go == block.born) continue;

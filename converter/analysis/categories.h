@@ -33,7 +33,8 @@ using BytesByCategory = std::array<uint64_t, kCategoryNames.size()>;
 // Of the rows of a table, which must not change meanwhile.
 class Categories {
  public:
-  // It goes by the range and its margins. A block from before those has outlived its pass.
+  // It goes by the range and its margins. A block from before those has outlived its pass. With an empty
+  // range, ask only for the blocks that were born before it.
   Categories(const LifetimeTable& table, EventRange range, CallSites& sites);
 
   Category of(size_t row) const;

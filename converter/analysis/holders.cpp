@@ -48,7 +48,7 @@ std::optional<HolderWalk> take_later_holders(const Trace& trace, EventRange wind
   if (!walk || trace.first_state_from(walk->end) != walk->end) return std::nullopt;
   const RunState state = trace.state_at(walk->end);
   for (LiveBlock& block : moment.blocks) {
-    const Block* then = state.ledger[block.heap].block_at(block.address);
+    const std::optional<Block> then = state.ledger[block.heap].block_at(block.address);
     block.outlived_walk = then && then->birth.index == block.born && !then->free_pending;
     if (block.outlived_walk) block.label.holder = then->holder;
   }

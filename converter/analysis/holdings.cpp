@@ -38,10 +38,12 @@ struct HolderCollector : EventVisitor {
   }
   void applied(const Event& event, const RunState& state) override {
     const auto* held = event.as<BlockHeld>();
-    const Block* later = held && ledger ? state.ledger[held->heap].block_at(held->address) : nullptr;
+    if (!held || !ledger) return;
+    const std::optional<Block> later = state.ledger[held->heap].block_at(held->address);
     if (!later || later->birth.index >= events) return;
-    if (Block* block = ledger->to_change(held->heap).blocks.find(held->address))
-      block->holder = later->holder;
+    BlockTable& blocks = ledger->to_change(held->heap).blocks;
+    if (const auto place = blocks.find(held->address); place != BlockTable::kNowhere)
+      blocks.hold(place, later->holder);
   }
 
   uint64_t events = 0;

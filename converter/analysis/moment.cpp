@@ -54,7 +54,7 @@ Moment Moment::of(const LifetimeTable& table, uint64_t events, int device, CallS
 
   std::map<uint64_t, uint64_t> asleep_in_blocks;  // by segment
   const Categories categories(table, {events, events}, sites);
-  for (size_t row = 0; row < table.blocks.size(); ++row) {
+  for (size_t row = 0, end = table.first_born_from(events); row < end; ++row) {
     const BlockLifetime& block = table.blocks[row];
     if (block.device == kHost && !block.in_nested_heap && !block.uncharged && block.exists_at(events))
       moment.pinned_bytes += block.size;

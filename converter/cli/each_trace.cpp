@@ -1,6 +1,7 @@
 #include "converter/cli/each_trace.h"
 
 #include <fmt/core.h>
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <atomic>
@@ -33,6 +34,11 @@ void attempt_job(const ListedTrace& source, const TraceJob& job, TraceResult& re
 
 void run_jobs(const std::vector<ListedTrace>& sources, const TraceJob& job, TraceOrder order,
               std::vector<TraceResult>& results) {
+  // Each trace needs the memory that the one before has freed, and the kernel would clear it in between.
+  if (sources.size() > kMaxThreads) {
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  }
   show_traces_done(0, sources.size());
   std::atomic<size_t> next = 0, done = 0;
   const auto work = [&] {

@@ -6,6 +6,7 @@
 
 #include "converter/cli/analyze.h"
 #include "converter/output/progress.h"
+#include "converter/pickle/write_behind.h"
 #include "converter/traces/saved_dumps.h"
 #include "converter/views/description.h"
 
@@ -22,11 +23,13 @@ void write_pickle(const OpenTrace& trace, const Window& window, const std::optio
   if (std::error_code absent; fs::equivalent(path, trace.source().folder, absent))
     throw std::runtime_error(path.string() + " is the snapshot that is being read; give -o another place");
   OutputFile file(path, extras.special_files);
+  WriteBehind writer([&](std::string_view bytes) { file.write(bytes); });
   uint64_t written = 0;
   write_snapshot(trace, window, extras.snapshot, symbolizer, [&](std::string_view bytes) {
-    file.write(bytes);
+    writer.write(bytes);
     show_activity(fmt::format("writing the pickle, {} so far", format_size(written += bytes.size())));
   });
+  writer.finish();
   if (const auto earlier = file.publish()) {
     if (!fs::is_symlink(path)) follow_renamed_pickle(path, *earlier);
     result.notes.push_back(

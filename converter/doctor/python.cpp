@@ -49,11 +49,10 @@ answer("allocated", "yes")
 ctypes.CDLL(None).exit(0)
 )";
 
-const Block* find_tensor(const RunState& state, bool in_nested_heap) {
-  const Block* found = nullptr;
+std::optional<Block> find_tensor(const RunState& state, bool in_nested_heap) {
+  std::optional<Block> found;
   state.ledger.for_each_block([&](const Block& block) {
-    if (block.requested == kProbeBytes && state.heap(block.heap).is_nested() == in_nested_heap)
-      found = &block;
+    if (block.requested == kProbeBytes && state.heap(block.heap).is_nested() == in_nested_heap) found = block;
   });
   return found;
 }
@@ -67,8 +66,8 @@ void report_untried(const TrialJob& trial, Checkup& checkup) {
 }
 
 void report_trace(const RunState& state, Checkup& checkup) {
-  const Block* block = find_tensor(state, true);
-  const Block* tensor = block ? block : find_tensor(state, false);
+  const std::optional<Block> block = find_tensor(state, true);
+  const std::optional<Block> tensor = block ? block : find_tensor(state, false);
   const bool attached = block && state.fact(fact::kTorchLayer) == fact::kByTracker;
   if (attached) {
     checkup.add("tracker", CheckStatus::ok, "attached to the caching allocator; a test tensor was recorded");
@@ -79,7 +78,7 @@ void report_trace(const RunState& state, Checkup& checkup) {
   } else {
     checkup.add("tracker", CheckStatus::problem, "not attached, and a test tensor was not recorded");
   }
-  checkup.captures(tensor != nullptr, kTensors);
+  checkup.captures(tensor.has_value(), kTensors);
   if (block) checkup.captures(attached, kBlockDetails);
   checkup.captures(tensor && tensor->birth.site && tensor->birth.site->python, kPythonStacks);
   for (const std::string& notice : notices(state)) checkup.add("notice", CheckStatus::limited, notice);

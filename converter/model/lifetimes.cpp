@@ -17,6 +17,7 @@ DeviceUsage LifetimeTable::usage_at(uint64_t moment, int device) const {
   if (const auto taken = samples.find(device); taken != samples.end())
     usage.sample = taken->second.at(moment);
   for (const BlockLifetime& block : blocks) {
+    if (block.born >= moment) break;
     if (block.device != device || !block.exists_at(moment)) continue;
     if (block.in_nested_heap) {
       usage.current[Measure::allocated] += block.is_in_use_at(moment) ? block.size : 0;
@@ -35,6 +36,7 @@ DeviceUsage LifetimeTable::usage_at(uint64_t moment, int device) const {
 uint64_t LifetimeTable::managed_bytes_at(uint64_t moment) const {
   uint64_t total = 0;
   for (const BlockLifetime& block : blocks) {
+    if (block.born >= moment) break;
     if (block.is_managed() && block.exists_at(moment)) total += block.size;
   }
   return total;

@@ -8,15 +8,29 @@ namespace {
 // What PyTorch names the range around an optimizer's step.
 constexpr std::string_view kOptimizerRange = "Optimizer.step#";
 
+void end_use(BlockLifetime& row, uint64_t index, uint32_t thread) {
+  if (row.let_go != kNever) return;
+  row.let_go = index;
+  row.freeing_thread = thread;
+}
+
+}  // namespace
+
 template <typename Ref>
-uint32_t place_of(const Ref& item, std::vector<Ref>& list, HashMap<Digest, uint32_t>& places) {
+uint32_t TableBuilder::Places<Ref>::of(const Ref& item, std::vector<Ref>& list) {
   if (!item) return 0;
-  const auto [place, is_new] = places.try_emplace(item->digest, list.size());
+  const auto [place, is_new] = by_digest_.try_emplace(item->digest, list.size());
   if (is_new) list.push_back(item);
   return place->second;
 }
 
-}  // namespace
+template <typename Ref>
+inline uint32_t TableBuilder::Places<Ref>::of(const Ref& item, uint32_t number, std::vector<Ref>& list) {
+  if (number >= by_number_.size()) by_number_.resize(size_t{number} + 1);
+  auto& known = by_number_[number];
+  if (known.first != item) known = {item, of(item, list)};
+  return known.second;
+}
 
 void TableBuilder::begin(const RunState& state) {
   table_.events = {state.events, state.events};
@@ -31,10 +45,12 @@ void TableBuilder::event(const Event& event, const Definitions& definitions, con
   };
   if (const auto* made = event.as<BlockAllocated>()) {
     const Heap& heap = state.heap(made->block.heap);
-    const Stamp birth = state.stamp_of_next(event, definitions);
+    const SiteRef& site = definitions[event.site];
     const ContextRef& context = definitions[made->context];
-    let_go(made->block.heap, made->block.address, index, event.thread, /*is_freed=*/true);
-    add_block(made->block, birth, context, heap);
+    BlockLifetime& row =
+        add_block(made->block, {index, event.time_us, state.step, nullptr, event.thread}, heap);
+    row.site = site_places_.of(site, static_cast<uint32_t>(event.site), table_.sites);
+    row.context = context_places_.of(context, static_cast<uint32_t>(made->context), table_.contexts);
   } else if (const auto* request = event.as<FreeRequested>()) {
     let_go(request->heap, request->address, index, event.thread, /*is_freed=*/false);
   } else if (const auto* freed = event.as<BlockFreed>()) {
@@ -83,7 +99,7 @@ void TableBuilder::gap(const RunState& before, const RunState& after) {
   for (OpenRows& open : open_) {
     for (auto row = open.blocks.begin(); row != open.blocks.end();) {
       BlockLifetime& block = *row->second;
-      const Block* now = after.ledger[block.heap].block_at(block.address);
+      const std::optional<Block> now = after.ledger[block.heap].block_at(block.address);
       const bool is_gone = !now || now->birth.index != block.born;
       if ((is_gone || now->free_pending) && block.let_go == kNever) {
         block.let_go = after.events - 1;
@@ -104,12 +120,18 @@ void TableBuilder::follow_heaps(const RunSummary& state) {
 // Adds the rows that the table lacks.
 void TableBuilder::follow_state(const RunState& state) {
   follow_heaps(state);
-  for (const Block* block : state.ledger.blocks_by_birth()) {
-    if (!open_in(block->heap).blocks.contains(block->address)) {
-      BlockLifetime& row = add_block(*block, block->birth, block->context, state.heap(block->heap));
-      if (block->free_pending) row.let_go = row.born;
+  for (const BlockHandle handle : state.ledger.blocks_by_birth()) {
+    const Block block = state.ledger[handle];
+    const auto& open = open_in(block.heap).blocks;
+    if (const auto known = open.find(block.address); known != open.end()) {
+      follow_notes(block, *known->second);
+      continue;
     }
-    follow_block(block->heap, block->address, state);
+    BlockLifetime& row = add_block(block, block.birth, state.heap(block.heap));
+    row.site = site_places_.of(block.birth.site, table_.sites);
+    row.context = context_places_.of(block.context, table_.contexts);
+    if (block.free_pending) row.let_go = row.born;
+    follow_notes(block, row);
   }
   table_.knows_pools = state.fact(fact::kAllocatorControls).has_value();
   for (auto& [pool, has_graph] : table_.pool_has_graph) has_graph.set(state.events, false);
@@ -124,36 +146,39 @@ void TableBuilder::follow_state(const RunState& state) {
     table_.samples[static_cast<int>(device)].set(state.events, state.devices[device].sample);
 }
 
-TableBuilder::OpenRows& TableBuilder::open_in(HeapId heap) {
+inline TableBuilder::OpenRows& TableBuilder::open_in(HeapId heap) {
   if (static_cast<size_t>(heap) >= open_.size()) open_.resize(static_cast<size_t>(heap) + 1);
   return open_[static_cast<size_t>(heap)];
 }
 
-BlockLifetime& TableBuilder::add_block(const Allocation& block, const Stamp& birth, const ContextRef& context,
-                                       const Heap& heap) {
+BlockLifetime& TableBuilder::add_block(const Allocation& block, const Stamp& birth, const Heap& heap) {
   BlockLifetime& row = table_.blocks.emplace_back(BlockLifetime{block});
   row.born = birth.index;
   row.born_us = birth.time_us;
   row.birth_step = birth.step;
-  row.site = place_of(birth.site, table_.sites, site_places_);
-  row.context = place_of(context, table_.contexts, context_places_);
   row.thread = birth.thread;
   row.device = heap.device;
   row.in_nested_heap = heap.is_nested();
-  open_in(block.heap).blocks[block.address] = &row;
+  if (BlockLifetime* replaced = std::exchange(open_in(block.heap).blocks[block.address], &row)) {
+    end_use(*replaced, birth.index, birth.thread);
+    replaced->freed = birth.index;
+  }
   return row;
 }
 
 // Takes over what has been said of a block since its birth.
 void TableBuilder::follow_block(HeapId heap, uint64_t address, const RunState& state) {
-  const Block* block = state.ledger[heap].block_at(address);
-  if (!block) return;
-  BlockLifetime& row = *open_in(heap).blocks.at(address);
-  row.role = block->role;
-  row.variable = place_of(block->variable, table_.contexts, context_places_);
-  if (block->holder == table_.holders[row.holder]) return;
+  const BlockTable& blocks = state.ledger[heap].blocks;
+  if (const auto place = blocks.find(address); place != BlockTable::kNowhere)
+    follow_notes(blocks.notes(place), *open_in(heap).blocks.at(address));
+}
+
+void TableBuilder::follow_notes(const BlockNotes& notes, BlockLifetime& row) {
+  row.role = notes.role;
+  row.variable = context_places_.of(notes.variable, table_.contexts);
+  if (notes.holder == table_.holders[row.holder]) return;
   row.holder = table_.holders.size();
-  table_.holders.push_back(block->holder);
+  table_.holders.push_back(notes.holder);
 }
 
 void TableBuilder::let_go(HeapId heap, uint64_t address, uint64_t index, uint32_t thread, bool is_freed) {
@@ -161,13 +186,10 @@ void TableBuilder::let_go(HeapId heap, uint64_t address, uint64_t index, uint32_
   const auto found = open.find(address);
   if (found == open.end()) return;
   BlockLifetime& row = *found->second;
-  if (row.let_go == kNever) {
-    row.let_go = index;
-    row.freeing_thread = thread;
-  }
+  end_use(row, index, thread);
   if (!is_freed) return;
   row.freed = index;
-  open.erase(found);
+  open.erase(address);  // by its iterator, the map would search for the next entry
 }
 
 // Gives new rows to the segments that touch [begin, end], since any of them may have been joined or cut.

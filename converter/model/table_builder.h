@@ -26,10 +26,24 @@ class TableBuilder : public EventVisitor {
     std::map<uint64_t, SegmentLifetime*> segments;
   };
 
+  // Where each site or context is in its list of the table.
+  template <typename Ref>
+  class Places {
+   public:
+    uint32_t of(const Ref& item, std::vector<Ref>& list);
+    // Quicker, for an item that has this number in the definitions.
+    uint32_t of(const Ref& item, uint32_t number, std::vector<Ref>& list);
+
+   private:
+    HashMap<Digest, uint32_t> by_digest_;
+    std::vector<std::pair<Ref, uint32_t>> by_number_;
+  };
+
   OpenRows& open_in(HeapId heap);
-  BlockLifetime& add_block(const Allocation& block, const Stamp& birth, const ContextRef& context,
-                           const Heap& heap);
+  // It replaces any open row at that address.
+  BlockLifetime& add_block(const Allocation& block, const Stamp& birth, const Heap& heap);
   void follow_block(HeapId heap, uint64_t address, const RunState& state);
+  void follow_notes(const BlockNotes& notes, BlockLifetime& row);
   void let_go(HeapId heap, uint64_t address, uint64_t index, uint32_t thread, bool is_freed);
   void follow_segments(HeapId heap, uint64_t begin, uint64_t end, const RunState& state);
   void follow_heaps(const RunSummary& state);
@@ -37,7 +51,8 @@ class TableBuilder : public EventVisitor {
 
   LifetimeTable table_;
   std::vector<OpenRows> open_;  // by heap
-  HashMap<Digest, uint32_t> site_places_, context_places_;
+  Places<SiteRef> site_places_;
+  Places<ContextRef> context_places_;
 };
 
 }  // namespace gpumemtrace

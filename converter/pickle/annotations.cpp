@@ -6,10 +6,12 @@ using Stage = SnapshotWriter::Stage;
 
 namespace {
 
-// Of the event's heap, if it names one. Some events come for every device, and so do not say where the job
-// works.
-std::optional<int> device_of(const Event& event, const RunSummary& state) {
-  std::optional<int> device;
+constexpr int kNoDevice = kHost - 1;
+
+// Of the event's heap, if it names one, or else kNoDevice. Some events come for every device, and so do not
+// say where the job works.
+int device_of(const Event& event, const RunSummary& state) {
+  int device = kNoDevice;
   if (event.is<CacheEmptied, SettingsChanged, BlockDescribed, BlockHeld, GpuContextChanged>()) return device;
   event.visit([&](const auto& body) {
     if constexpr (requires { body.block.heap; }) device = state.heap(body.block.heap).device;
@@ -42,8 +44,8 @@ void Annotations::apply(const Event& event, const Definitions& definitions, cons
     if (event.is<StepBegan>()) std::erase_if(under_way_, [](const Span& span) { return span.is_step(); });
     start_those_under_way();
   }
-  const std::optional<int> device = device_of(event, state);
-  if (device >= 0) device_ = *device;
+  const int device = device_of(event, state);
+  if (device >= 0) device_ = device;
   if (const auto* failed = event.as<RequestFailed>(); failed && device == kHost) {
     const std::string name = "out of pinned host memory: asked for " + format_size(failed->size);
     for (const Stage stage : {Stage::start, Stage::end}) out_.annotation(stage, name, device_, event.time_us);

@@ -14,27 +14,36 @@ LaterFactsByBirth::LaterFactsByBirth(const Trace& trace, EventRange window) : wi
   std::ranges::stable_sort(by_birth_, {}, &Entry::first);
 }
 
+// Blocks are mostly asked for in order of birth.
 const LaterFacts* LaterFactsByBirth::of(uint64_t born) const {
-  const auto after = std::ranges::upper_bound(by_birth_, born, {}, &Entry::first);
-  return after != by_birth_.begin() && std::prev(after)->first == born ? std::prev(after)->second : nullptr;
+  if (next_ > 0 && by_birth_[next_ - 1].first > born)
+    next_ = std::ranges::upper_bound(by_birth_, born, {}, &Entry::first) - by_birth_.begin();
+  while (next_ < by_birth_.size() && by_birth_[next_].first <= born) ++next_;
+  return next_ > 0 && by_birth_[next_ - 1].first == born ? by_birth_[next_ - 1].second : nullptr;
 }
 
 void LaterFactsByBirth::begin(const RunState& state) {
-  state.ledger.for_each_block([&](const Block& block) { note(&block); });
+  for (const HeapLedger& heap : state.ledger.heaps()) {
+    for (BlockTable::Place place = 0; place < heap.blocks.size(); ++place) note(heap.blocks, place);
+  }
 }
 
 void LaterFactsByBirth::applied(const Event& event, const RunState& state) {
-  if (const auto* described = event.as<BlockDescribed>())
-    note(state.ledger[described->heap].block_at(described->address));
-  if (const auto* held = event.as<BlockHeld>()) note(state.ledger[held->heap].block_at(held->address));
+  const auto note_at = [&](HeapId heap, uint64_t address) {
+    const BlockTable& blocks = state.ledger[heap].blocks;
+    if (const auto place = blocks.find(address); place != BlockTable::kNowhere) note(blocks, place);
+  };
+  if (const auto* described = event.as<BlockDescribed>()) note_at(described->heap, described->address);
+  if (const auto* held = event.as<BlockHeld>()) note_at(held->heap, held->address);
 }
 
-void LaterFactsByBirth::note(const Block* block) {
-  if (!block || block->birth.index >= window_end_ || !(block->variable || block->holder)) return;
-  Digest key = block->variable ? block->variable->digest : Digest();
-  if (block->holder) key = digest_of(block->holder->path, key.low);
-  const auto facts = distinct_.try_emplace(key, LaterFacts{block->variable, block->holder}).first;
-  by_birth_.emplace_back(block->birth.index, &facts->second);
+void LaterFactsByBirth::note(const BlockTable& blocks, BlockTable::Place place) {
+  const BlockNotes& notes = blocks.notes(place);
+  if (!(notes.variable || notes.holder) || blocks.born(place) >= window_end_) return;
+  Digest key = notes.variable ? notes.variable->digest : Digest();
+  if (notes.holder) key = digest_of(notes.holder->path, key.low);
+  const auto facts = distinct_.try_emplace(key, LaterFacts{notes.variable, notes.holder}).first;
+  by_birth_.emplace_back(blocks.born(place), &facts->second);
 }
 
 }  // namespace gpumemtrace

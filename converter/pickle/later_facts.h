@@ -23,12 +23,13 @@ class LaterFactsByBirth : private EventVisitor {
   void begin(const RunState& state) override;
   void applied(const Event& event, const RunState& state) override;
   void gap(const RunState& /*before*/, const RunState& after) override { begin(after); }
-  void note(const Block* block);
+  void note(const BlockTable& blocks, BlockTable::Place place);
 
   uint64_t window_end_;
   // Each step's gradients are the same few variables again, so a block costs only its entry in the list.
   std::map<Digest, LaterFacts> distinct_;
   std::deque<Entry> by_birth_;
+  mutable size_t next_ = 0;  // in that list, after the latest answer
 };
 
 }  // namespace gpumemtrace

@@ -45,14 +45,17 @@ enum class PickleWriter::Opcode : uint8_t {
   long_binget = 'j',
 };
 
-inline char* PickleWriter::room_for(size_t bytes) {
+[[gnu::noinline]] void PickleWriter::grow(size_t bytes) { frame_.resize(frame_bytes_ + bytes + kFrameBytes); }
+
+[[gnu::always_inline]] inline char* PickleWriter::room_for(size_t bytes) {
   if (frame_.size() - frame_bytes_ < bytes) [[unlikely]] {
-    frame_.resize(frame_bytes_ + bytes + kFrameBytes);
+    grow(bytes);
   }
   return &frame_[frame_bytes_];
 }
 
-inline void PickleWriter::put(Opcode opcode, uint64_t argument, size_t argument_bytes) {
+[[gnu::always_inline]] inline void PickleWriter::put(Opcode opcode, uint64_t argument,
+                                                     size_t argument_bytes) {
   const size_t end = frame_bytes_ + 1 + argument_bytes;
   char* out = room_for(1 + sizeof argument);
   *out = static_cast<char>(opcode);
@@ -189,6 +192,11 @@ PickleWriter& PickleWriter::recall(Memo value) {
   } else {
     put(Opcode::long_binget, index, 4);
   }
+  return *this;
+}
+
+PickleWriter& PickleWriter::word(uint8_t place) {
+  put(Opcode::binget, place, 1);
   return *this;
 }
 

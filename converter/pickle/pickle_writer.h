@@ -36,6 +36,8 @@ class PickleWriter {
   PickleWriter& pair(uint64_t first, uint64_t second);
   PickleWriter& json(const nlohmann::json& value);
   PickleWriter& recall(Memo value);
+  // One of `words`, by its place.
+  PickleWriter& word(uint8_t place);
   // Of the value just written.
   Memo remember();
   // As number() and recall(), but in two bytes for a value that was written this way a moment ago.
@@ -66,6 +68,7 @@ class PickleWriter {
   // Only the first 256 memos have short names. Those that the words leave are overwritten as values recur.
   static constexpr size_t kShortMemos = 256, kRecentValues = 200;
 
+  void grow(size_t bytes);
   char* room_for(size_t bytes);
   void put(Opcode opcode, uint64_t argument = 0, size_t argument_bytes = 0);
   template <typename Write>

@@ -59,36 +59,76 @@ void ShownMemory::apply(const ShownEvent& event, const SiteRef& site) {
 }
 
 void ShownMemory::add_block(const ShownEvent& event, const SiteRef& site) {
-  ShownBlock block{event, site};
-  block.block_size = std::max(block.block_size, block.size);
-  if (!fits_pickle(block.address, block.block_size)) return;
-  evict_blocks(block, block.address, block.end_address());
+  const uint64_t size = std::max(event.block_size, event.size);
+  if (!fits_pickle(event.address, size)) return;
+  const uint64_t end = event.address + size;
+  auto above = blocks_.lower_bound(event.address);
+  const bool overlaps = (above != blocks_.end() && above->first < end) ||
+                        (above != blocks_.begin() && std::prev(above)->second.end_address() > event.address);
+  const bool has_home = !overlaps && is_in_segment(event.address, end, event.device);
+  bool owns_segment = false;
+  if (!has_home) {
+    evict_blocks(event, event.address, end);
+    owns_segment = !is_in_segment(event.address, end, event.device);
+    ShownEvent sized = event;
+    sized.block_size = size;
+    if (owns_segment) add_segment(segment_around(sized), site);
+    above = blocks_.lower_bound(event.address);
+  }
 
-  const ShownSegment* home = segments_.at(block.address);
-  block.owns_segment = !home || home->end_address() < block.end_address() || home->device != block.device;
-  if (block.owns_segment) add_segment(segment_around(block), site);
-  sink_(block, site);
-  blocks_.emplace(event.address, std::move(block));
+  ShownBlock* block = nullptr;
+  if (spare_) {
+    spare_.key() = event.address;
+    block = &blocks_.insert(above, std::move(spare_))->second;
+  } else {
+    block = &blocks_.try_emplace(above, event.address)->second;
+  }
+  static_cast<ShownEvent&>(*block) = event;
+  block->block_size = size;
+  block->site = site;
+  block->owns_segment = owns_segment;
+  block->free_pending = false;
+  sink_(*block, site);
+}
+
+bool ShownMemory::is_in_segment(uint64_t begin, uint64_t end, int device) {
+  if (!latest_home_ || begin < latest_home_->address || begin >= latest_home_->end_address())
+    latest_home_ = segments_.at(begin);
+  return latest_home_ && end <= latest_home_->end_address() && latest_home_->device == device;
 }
 
 void ShownMemory::free_block(const ShownEvent& cause, const SiteRef& site) {
-  const auto found = blocks_.find(cause.address);
+  const bool is_known = latest_freed_ && (*latest_freed_)->first == cause.address;
+  const auto found = is_known ? *latest_freed_ : blocks_.find(cause.address);
   if (found == blocks_.end()) return;
+  latest_freed_ = found;
   ShownBlock& block = found->second;
   // As in PyTorch's own snapshot, a free without a stack shows that of its allocation.
   const SiteRef& shown = site ? site : block.site;
-  if (!std::exchange(block.free_pending, true)) sink_(ending(block, Action::free_requested, cause), shown);
+  if (!std::exchange(block.free_pending, true)) show_end(block, Action::free_requested, cause, shown);
   if (cause.action == Action::free_requested) return;
 
-  sink_(ending(block, Action::free_completed, cause), shown);
-  const auto freed = blocks_.extract(found);
+  show_end(block, Action::free_completed, cause, shown);
+  latest_freed_.reset();
+  Blocks::node_type freed = blocks_.extract(found);
   if (block.owns_segment) remove_segments(ending(segment_around(block), Action::segment_free, cause), shown);
+  spare_ = std::move(freed);
+}
+
+// As ending(), but without a copy of the block.
+void ShownMemory::show_end(ShownBlock& block, Action action, const ShownEvent& cause, const SiteRef& site) {
+  const auto birth = std::tuple(block.action, block.time_us, block.thread, block.synthetic, block.cycle);
+  auto fields = std::tie(block.action, block.time_us, block.thread, block.synthetic, block.cycle);
+  fields = std::tie(action, cause.time_us, cause.thread, cause.synthetic, cause.cycle);
+  sink_(block, site);
+  fields = birth;
 }
 
 void ShownMemory::add_segment(const ShownEvent& event, const SiteRef& site) {
   remove_segments(made_up(event, Action::segment_free, event.address, event.address + event.size), nullptr);
   sink_(event, site);
   segments_.add({event, site});
+  latest_home_ = nullptr;
 }
 
 void ShownMemory::remove_segments(const ShownEvent& cause, const SiteRef& site) {
@@ -108,6 +148,7 @@ void ShownMemory::remove_segments(const ShownEvent& cause, const SiteRef& site) 
     }
     sink_(cut, site);
     segments_.remove(cut.address, cut.address + cut.size);
+    latest_home_ = nullptr;
   }
 }
 

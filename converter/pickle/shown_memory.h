@@ -35,6 +35,7 @@ struct ShownBlock : ShownEvent {
 class ShownMemory {
  public:
   using Sink = std::function<void(const ShownEvent&, const SiteRef&)>;
+  using Blocks = std::map<uint64_t, ShownBlock>;
 
   explicit ShownMemory(Sink sink) : sink_(std::move(sink)) {}
 
@@ -42,18 +43,24 @@ class ShownMemory {
   void apply(const ShownEvent& event, const SiteRef& site);
 
   const std::map<uint64_t, ShownSegment>& segments() const { return segments_.by_address(); }
-  const std::map<uint64_t, ShownBlock>& blocks() const { return blocks_; }
+  const Blocks& blocks() const { return blocks_; }
 
  private:
   void add_block(const ShownEvent& event, const SiteRef& site);
   void free_block(const ShownEvent& cause, const SiteRef& site);
+  bool is_in_segment(uint64_t begin, uint64_t end, int device);
+  void show_end(ShownBlock& block, Action action, const ShownEvent& cause, const SiteRef& site);
   void add_segment(const ShownEvent& event, const SiteRef& site);
   void remove_segments(const ShownEvent& cause, const SiteRef& site);
   void evict_blocks(const ShownEvent& cause, uint64_t begin, uint64_t end);
 
   Sink sink_;
   SegmentMap<ShownSegment> segments_;
-  std::map<uint64_t, ShownBlock> blocks_;
+  Blocks blocks_;
+  // These spare most events a search or an allocation.
+  const ShownSegment* latest_home_ = nullptr;
+  std::optional<Blocks::iterator> latest_freed_;  // between the halves of its free
+  Blocks::node_type spare_;
 };
 
 }  // namespace gpumemtrace

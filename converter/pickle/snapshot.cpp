@@ -1,5 +1,6 @@
 #include "converter/pickle/snapshot.h"
 
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "converter/analysis/categories.h"
@@ -43,6 +44,7 @@ class SnapshotVisitor : public EventVisitor {
       return;
     }
     if (described_thread_ != event.thread) describe(state, event.thread);
+    if (event.is<BlockDescribed>()) return;
 
     const SiteRef& site = definitions[event.site];
     ShownEvent shown{.time_us = event.time_us, .thread = event.thread};
@@ -108,7 +110,7 @@ class SnapshotVisitor : public EventVisitor {
     shown.address = address;
     show_nested(heap, shown, site, state);
     if (state.heap(heap).is_nested()) return;
-    if (const Block* block = state.ledger[heap].block_at(address)) driver_.free(*block, shown, site);
+    if (const auto block = state.ledger[heap].block_at(address)) driver_.free(*block, shown, site);
   }
 
   void add_segment(const SegmentAdded& segment, ShownEvent& shown, const SiteRef& site,
@@ -153,42 +155,65 @@ class SnapshotVisitor : public EventVisitor {
   void bridge(const RunState& before, const RunState& after) {
     const StateBridge bridge(before, after);
     describe(before, 0);
-    for (const StateBridge::Piece& gone : bridge.gone) {
-      ShownEvent shown{
-          .time_us = before.time_us, .thread = StateBridge::birth_of(gone).thread, .synthetic = true};
-      if (const auto* segment = std::get_if<Segment>(&gone)) {
-        remove_segment({segment->address, segment->size, segment->heap}, shown, nullptr, before);
-      } else {
-        const Block& block = *std::get<const Block*>(gone);
-        free(block.heap, block.address, shown, nullptr, before);
-      }
-    }
-    PastRegions regions(after);
-    for (const StateBridge::Piece& born : bridge.born) {
-      const Stamp& birth = StateBridge::birth_of(born);
-      describe(birth.step, birth.index, regions.at(birth.index, birth.thread));
-      ShownEvent shown{.time_us = birth.time_us, .thread = birth.thread, .synthetic = true};
-      if (const auto* segment = std::get_if<Segment>(&born)) {
-        add_segment(*segment, shown, birth.site, after);
-      } else {
-        const Block& block = *std::get<const Block*>(born);
-        name_category(birth.index, after.events);
-        shown.context = block.context;
-        shown.later = later_.of(birth.index);
-        allocate(block, std::move(shown), birth.site, after);
-      }
-    }
+    show_gone(bridge, before);
+    show_born(bridge, after);
     describe(after, 0);
-    for (const Block* block : bridge.pending_free) {
+    for (const BlockHandle& handle : bridge.pending_free) {
+      const Block block = after.ledger[handle];
       ShownEvent shown{.action = Action::free_requested,
                        .time_us = after.time_us,
-                       .thread = block->birth.thread,
-                       .address = block->address,
+                       .thread = block.birth.thread,
+                       .address = block.address,
                        .synthetic = true};
-      show_nested(block->heap, shown, nullptr, after);
+      show_nested(block.heap, shown, nullptr, after);
     }
     described_thread_.reset();
     annotations_.open(after);
+  }
+
+  void show_gone(const StateBridge& bridge, const RunState& before) {
+    const auto free_all = [&](const std::vector<BlockHandle>& blocks) {
+      for (const BlockHandle& handle : blocks) {
+        const Block block = before.ledger[handle];
+        ShownEvent shown{.time_us = before.time_us, .thread = block.birth.thread, .synthetic = true};
+        free(block.heap, block.address, shown, nullptr, before);
+      }
+    };
+    free_all(bridge.gone_nested_blocks);
+    for (const Segment& segment : bridge.gone_segments) {
+      ShownEvent shown{.time_us = before.time_us, .thread = segment.birth.thread, .synthetic = true};
+      remove_segment({segment.address, segment.size, segment.heap}, shown, nullptr, before);
+    }
+    free_all(bridge.gone_driver_blocks);
+  }
+
+  void show_born(const StateBridge& bridge, const RunState& after) {
+    PastRegions regions(after);
+    std::optional<std::tuple<int64_t, bool, const Span*>> described;
+    const auto event_at = [&](const Stamp& birth) {
+      const Span* region = regions.at(birth.index, birth.thread);
+      const std::tuple place(birth.step, steps_.is_tear_down(birth.index), region);
+      if (std::exchange(described, place) != place) describe(birth.step, birth.index, region);
+      return ShownEvent{.time_us = birth.time_us, .thread = birth.thread, .synthetic = true};
+    };
+    auto segment = bridge.born_segments.begin();
+    const auto add_segments_up_to = [&](uint64_t index) {
+      for (; segment != bridge.born_segments.end() && segment->birth.index <= index; ++segment) {
+        ShownEvent shown = event_at(segment->birth);
+        add_segment(*segment, shown, segment->birth.site, after);
+      }
+    };
+    Block block;
+    for (const BlockHandle& handle : bridge.born_blocks) {
+      add_segments_up_to(handle.born);
+      after.ledger[handle.heap].blocks.expand(handle.place, block);
+      ShownEvent shown = event_at(block.birth);
+      name_category(handle.born, after.events);
+      shown.context = block.context;
+      shown.later = later_.of(handle.born);
+      allocate(block, std::move(shown), block.birth.site, after);
+    }
+    add_segments_up_to(UINT64_MAX);
   }
 
   void describe(const RunState& state, uint32_t thread) {
@@ -215,10 +240,23 @@ class SnapshotVisitor : public EventVisitor {
   std::optional<uint32_t> described_thread_;       // for which the writer's metadata is current
 };
 
+// Reading the large libraries' symbols takes as long as a pass over a million events, so it runs beside one.
+// The stacks that hold memory name nearly all the libraries that any does.
+std::future<void> read_symbols_ahead(const RunSummary& summary, Symbolizer& symbolizer) {
+  return std::async(std::launch::async | std::launch::deferred, [&summary, &symbolizer] {
+    for (const History* history : {&summary.leak_sampler.over_steps, &summary.leak_sampler.over_time}) {
+      for (const History::Series& series : history->series) {
+        if (series.site && series.site->native) symbolizer.resolve(*series.site->native);
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void write_snapshot(const OpenTrace& trace, const Window& window, SnapshotOptions options,
                     Symbolizer& symbolizer, PickleWriter::Sink sink) {
+  const std::future<void> symbols = read_symbols_ahead(trace.summary(), symbolizer);
   SnapshotWriter out(std::move(sink), symbolizer, trace.summary().modules);
   CallSites sites(symbolizer);
   std::optional<CategoryLookAhead> categories;

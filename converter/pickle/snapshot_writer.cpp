@@ -53,7 +53,9 @@ PickleWriter::Memo SnapshotWriter::new_list() {
   return out_.empty_list().remember();
 }
 
-inline PickleWriter& SnapshotWriter::word(Word word) { return out_.recall(static_cast<Memo>(word)); }
+[[gnu::always_inline]] inline PickleWriter& SnapshotWriter::word(Word word) {
+  return out_.word(static_cast<uint8_t>(word));
+}
 
 template <typename Memos, typename Key, typename Write>
 void SnapshotWriter::shared(Memos& memos, const Key& key, Write write) {
@@ -107,7 +109,7 @@ void SnapshotWriter::stacks(const ShownEvent& event, const SiteRef& site) {
     labelled_stack(event, site, *key);
     return forward_stack(site);
   }
-  const std::string owner = ownership(event, site);
+  const std::string owner = event.from_driver ? ownership(event, site) : std::string();
   if (!site && owner.empty() && event.cycle.empty()) {
     out_.recurring(no_frames_);
     return;

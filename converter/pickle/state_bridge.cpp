@@ -5,15 +5,15 @@
 namespace gpumemtrace {
 namespace {
 
-using Piece = StateBridge::Piece;
-
-void add_missing_blocks(const RunState& from, const RunState& other, bool nested, std::vector<Piece>& out) {
-  for (const Block* block : from.ledger.blocks_by_birth()) {
-    // An address may have been used again, so a block is the same only if it came from the same event.
-    const Block* there = other.ledger[block->heap].block_at(block->address);
-    const bool is_missing = !there || there->birth.index != block->birth.index;
-    if (is_missing && from.heap(block->heap).is_nested() == nested) out.emplace_back(block);
-  }
+// An address may have been used again, so a block is the same only if it came from the same event.
+std::vector<BlockHandle> missing_blocks(std::vector<BlockHandle> blocks, const RunState& from,
+                                        const RunState& other) {
+  std::erase_if(blocks, [&](const BlockHandle& block) {
+    const BlockTable& others = other.ledger[block.heap].blocks;
+    const auto there = others.find(from.ledger[block.heap].blocks.allocation(block.place).address);
+    return there != BlockTable::kNowhere && others.born(there) == block.born;
+  });
+  return blocks;
 }
 
 // An expandable segment grows and shrinks while blocks live in it, so only its pieces come and go.
@@ -63,28 +63,24 @@ void date_before_blocks(std::vector<Segment>& segments, const RunState& state) {
 
 }  // namespace
 
-const Stamp& StateBridge::birth_of(const Piece& piece) {
-  const Segment* segment = std::get_if<Segment>(&piece);
-  return segment ? segment->birth : std::get<const Block*>(piece)->birth;
-}
+StateBridge::StateBridge(const RunState& before, const RunState& after)
+    : gone_segments(missing_segments(before, after)), born_segments(missing_segments(after, before)) {
+  for (const BlockHandle& block : missing_blocks(before.ledger.blocks_by_birth(), before, after))
+    (before.heap(block.heap).is_nested() ? gone_nested_blocks : gone_driver_blocks).push_back(block);
 
-StateBridge::StateBridge(const RunState& before, const RunState& after) {
-  add_missing_blocks(before, after, /*nested=*/true, gone);
-  for (Segment& segment : missing_segments(before, after)) gone.emplace_back(std::move(segment));
-  add_missing_blocks(before, after, /*nested=*/false, gone);
+  date_before_blocks(born_segments, after);
+  std::ranges::stable_sort(born_segments, {}, [](const Segment& segment) { return segment.birth.index; });
 
-  std::vector<Segment> segments = missing_segments(after, before);
-  date_before_blocks(segments, after);
-  born.assign(segments.begin(), segments.end());
-  add_missing_blocks(after, before, /*nested=*/false, born);
-  add_missing_blocks(after, before, /*nested=*/true, born);
-  std::stable_sort(born.begin(), born.end(),
-                   [](const Piece& a, const Piece& b) { return birth_of(a).index < birth_of(b).index; });
-
-  // Those that were pending already are passed over when they are shown.
-  for (const Block* block : after.ledger.blocks_by_birth()) {
-    if (block->free_pending) pending_free.push_back(block);
-  }
+  std::vector<BlockHandle> live = after.ledger.blocks_by_birth();
+  std::ranges::copy_if(live, std::back_inserter(pending_free), [&](const BlockHandle& block) {
+    return after.ledger[block.heap].blocks.is_pending(block.place);
+  });
+  born_blocks = missing_blocks(std::move(live), after, before);
+  // Only a trace that was made from a snapshot can have blocks of one birth.
+  const auto age = [&](const BlockHandle& block) {
+    return std::pair(block.born, after.heap(block.heap).is_nested());
+  };
+  if (!std::ranges::is_sorted(born_blocks, {}, age)) std::ranges::stable_sort(born_blocks, {}, age);
 }
 
 }  // namespace gpumemtrace

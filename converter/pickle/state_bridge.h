@@ -1,22 +1,22 @@
 // What must be made up to lead from one state to a later one: into a window, or across a gap.
 #pragma once
 
-#include <variant>
-
 #include "format/state/run_state.h"
 
 namespace gpumemtrace {
 
-// It points into both states.
 struct StateBridge {
-  using Piece = std::variant<const Block*, Segment>;
-  static const Stamp& birth_of(const Piece& piece);
-
   StateBridge(const RunState& before, const RunState& after);
 
-  std::vector<Piece> gone;                 // nested blocks, then segments, then the driver's blocks
-  std::vector<Piece> born;                 // oldest first, but a segment always before its blocks
-  std::vector<const Block*> pending_free;  // blocks whose free was requested in between
+  // Of the earlier state, to be ended in this order.
+  std::vector<BlockHandle> gone_nested_blocks;
+  std::vector<Segment> gone_segments;
+  std::vector<BlockHandle> gone_driver_blocks;
+
+  // Of the later state, oldest first. No segment is younger than a block in it.
+  std::vector<Segment> born_segments;
+  std::vector<BlockHandle> born_blocks;
+  std::vector<BlockHandle> pending_free;  // with those that were pending already
 };
 
 }  // namespace gpumemtrace

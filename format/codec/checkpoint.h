@@ -26,7 +26,7 @@ void check_lengths(const RunSummary& summary);
 
 // The pieces of that reader which do not depend on how an event is stored. Each throws FormatError for what
 // cannot be.
-void restore_block(Block block, RunState& state);
+void restore_block(const Block& block, RunState& state);
 void restore_segment(Segment segment, RunState& state);
 void read_history_sample(ByteReader& in, RunSummary& summary);
 // `in` holds its amounts.

@@ -1,3 +1,4 @@
+#include "format/codec/block_rows.h"
 #include "format/codec/censor.h"
 #include "format/codec/checkpoint.h"
 #include "format/codec/fields.h"
@@ -27,12 +28,6 @@ std::string read_text(ByteReader& in) { return std::string(in.text().substr(0, k
 Stamp read_stamp(ByteReader& in, const Definitions& definitions) {
   return {in.number(), in.number(), in.signed_number(), definitions[read_one<SiteId>(in)],
           read_one<uint32_t>(in)};
-}
-
-HolderRef read_holder(ByteReader& in, const Definitions& definitions) {
-  const auto path = read_one<TextId>(in);
-  if (path == TextId::none) return nullptr;
-  return std::make_shared<const Holder>(Holder{definitions[path], read_one<std::optional<uint64_t>>(in)});
 }
 
 DeviceUsage read_usage(ByteReader& in) {
@@ -93,10 +88,7 @@ void read_checkpoint_record(Record type, std::string_view payload, Replayer& int
       state.heap(state.gpu_contexts.back().heap);
       return;
     case Record::block:
-      return restore_block({read_body<Allocation>(in), read_stamp(in, definitions),
-                            definitions[read_one<ContextId>(in)], read_one<bool>(in), read_one<BlockRole>(in),
-                            definitions[read_one<ContextId>(in)], read_holder(in, definitions)},
-                           state);
+      return read_blocks(in, definitions, state);
     case Record::segment:
       return restore_segment({read_body<SegmentAdded>(in), read_stamp(in, definitions), read_trailing(in)},
                              state);
@@ -148,10 +140,9 @@ void check_lengths(const RunSummary& summary) {
   }
 }
 
-void restore_block(Block block, RunState& state) {
+void restore_block(const Block& block, RunState& state) {
   state.heap(block.heap);
-  BlockTable& blocks = state.ledger.to_change(block.heap).blocks;
-  blocks.put(std::move(block));
+  state.ledger.to_change(block.heap).blocks.put(block);
 }
 
 void restore_segment(Segment segment, RunState& state) {

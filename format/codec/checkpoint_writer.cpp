@@ -1,10 +1,12 @@
+#include "format/codec/block_rows.h"
 #include "format/codec/checkpoint.h"
 #include "format/codec/fields.h"
 
 namespace gpumemtrace {
 namespace {
 
-constexpr size_t kPartBytes = 1 << 20;
+// Small, since the heap keeps the room of the largest part and of its compressed copy.
+constexpr size_t kPartBytes = 120 << 10;
 
 class CheckpointWriter {
  public:
@@ -43,16 +45,8 @@ class CheckpointWriter {
   }
 
   void write_ledger(const RunState& state) {
-    // In order of birth, neighbours resemble each other and compress well.
-    for (const Block* block : state.ledger.blocks_by_birth()) {
-      ByteWriter& out = stamped<Allocation>(*block, block->birth);
-      out.number(to_stored(definitions_.define(block->context))).number(block->free_pending);
-      out.number(to_stored(block->role)).number(to_stored(definitions_.define(block->variable)));
-      const Holder* holder = block->holder.get();
-      out.number(holder ? to_stored(definitions_.define_text(holder->path)) : 0);
-      if (holder && !holder->path.empty()) out.number(to_stored(holder->viewed_bytes));
-      write(Record::block, out.bytes());
-    }
+    for (const HeapLedger& heap : state.ledger.heaps())
+      write_blocks(heap.blocks, definitions_, [this](std::string_view rows) { write(Record::block, rows); });
     state.ledger.for_each_segment([&](const Segment& segment) {
       write(Record::segment, stamped<SegmentAdded>(segment, segment.birth).number(segment.unbacked).bytes());
     });

@@ -10,6 +10,8 @@ namespace gpumemtrace {
 namespace {
 
 constexpr int kZstdLevel = 3;
+// These are the job's RAM, and half of what the level would take. The window holds a step of 200,000 events.
+constexpr int kWindowLog = 20, kHashLog = 16, kChainLog = 15;
 
 size_t checked(size_t result) {
   if (ZSTD_isError(result)) throw std::runtime_error(std::string("zstd: ") + ZSTD_getErrorName(result));
@@ -27,6 +29,9 @@ std::string segment_name(uint64_t number) {
 ChunkWriter::ChunkWriter() : zstd_(ZSTD_createCCtx(), ZSTD_freeCCtx) {
   if (!zstd_) throw std::bad_alloc();
   checked(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_compressionLevel, kZstdLevel));
+  checked(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_windowLog, kWindowLog));
+  checked(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_hashLog, kHashLog));
+  checked(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_chainLog, kChainLog));
 }
 
 std::string ChunkWriter::begin() {

@@ -25,6 +25,9 @@ template <typename Field>
 constexpr size_t kStagedBytes = sizeof(Field) < sizeof(uint64_t) ? sizeof(Field) : sizeof(uint64_t);
 
 template <typename Body>
+constexpr size_t kFieldsOf = std::tuple_size_v<decltype(Body::fields(std::declval<Body&>()))>;
+
+template <typename Body>
 void write_fields(ByteWriter& out, const Body& body) {
   for_each_field(body, [&](const auto& field) { out.number(to_stored(field)); });
 }

@@ -8,13 +8,16 @@ namespace {
 // Generous, because a job may really keep thousands of deep stacks alive that differ in one frame.
 constexpr uint64_t kExpansionAllowance = 512 << 20;
 constexpr uint64_t kExpansionPerStoredByte = 2048;
-// With its share of a hash table's empty places.
-constexpr uint64_t kBytesPerItem = 640;
+// A segment's, or that of a block which has nothing in common with any other.
+constexpr uint64_t kBytesPerItem = 256;
 
 }  // namespace
 
 void Replayer::read(Record type, std::string_view payload) {
-  if (type == Record::epoch) definition_reader.forget();
+  if (type == Record::epoch) {
+    state.ledger.tidy();
+    definition_reader.forget();
+  }
   if (type == Record::fact) read_fact(ByteReader(payload));
   if (type == Record::heap) read_heap(ByteReader(payload));
   if (type == Record::module) read_module(ByteReader(payload));

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 
@@ -13,6 +14,8 @@ namespace {
 constexpr uint64_t kSegmentsPerBudget = 16;
 // Bounds the replay that precedes a window.
 constexpr uint64_t kEventsPerSegment = 1 << 20;
+// A live block takes about six bytes before compression, so a large state waits for three events for each.
+constexpr uint64_t kCheckpointBytesPerEvent = 2;
 
 }  // namespace
 
@@ -21,11 +24,14 @@ void SegmentStore::begin_segment(const Checkpoint& checkpoint, uint64_t staging_
   next_event_ = checkpoint.next_event;
   identity_ = checkpoint.identity;
   add_chunk(ChunkType::identity, identity_.encode(), staging_offset);
+  uint64_t raw_bytes = 0;
   for (const std::string& part : checkpoint.parts) {
+    raw_bytes += part.size();
     const bool is_last = &part == &checkpoint.parts.back();
     add_chunk(is_last ? ChunkType::checkpoint_end : ChunkType::checkpoint_part, part, staging_offset);
   }
   checkpoint_bytes_ = unwritten_.size();
+  rotate_at_event_ = next_event_ + std::max(kEventsPerSegment, raw_bytes / kCheckpointBytesPerEvent);
   unwritten_segment_ = {segments_.empty() ? 0 : segments_.back().number + 1, next_event_, 0};
 }
 
@@ -70,7 +76,7 @@ void SegmentStore::flush() {
   }
   segments_.back().bytes += unwritten_.size();
   total_bytes_ += unwritten_.size();
-  unwritten_ = {};
+  std::string().swap(unwritten_);  // or the room of the largest checkpoint would stay
   make_room(0);
 }
 
@@ -87,8 +93,7 @@ bool SegmentStore::wants_rotation() const {
   const StoredSegment& newest = segments_.back();
   // Waiting for as much history as checkpoint keeps a large state from being written over and over.
   if (newest.bytes < 2 * checkpoint_bytes_) return false;
-  return newest.bytes >= budget_ / kSegmentsPerBudget ||
-         next_event_ - newest.first_event >= kEventsPerSegment;
+  return newest.bytes >= budget_ / kSegmentsPerBudget || next_event_ >= rotate_at_event_;
 }
 
 void SegmentStore::rename_folder(const std::string& folder) {

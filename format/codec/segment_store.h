@@ -55,6 +55,7 @@ class SegmentStore {
   uint64_t total_bytes_ = 0;
   uint64_t checkpoint_bytes_ = 0;
   uint64_t next_event_ = 0;
+  uint64_t rotate_at_event_ = 0;
   uint64_t held_from_ = UINT64_MAX;
   std::string raw_, unwritten_;
   std::optional<StoredSegment> unwritten_segment_;

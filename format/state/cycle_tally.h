@@ -15,7 +15,7 @@ struct Cycle {
 struct CycleTally {
   static constexpr size_t kMaxCycles = 64;  // beyond this, the smallest is forgotten
 
-  void count(const Block& block, const std::string& chain);
+  void count(const SiteRef& site, uint64_t bytes, const std::string& chain);
 
   std::vector<Cycle> cycles;
 };

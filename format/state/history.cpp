@@ -19,10 +19,10 @@ Digest key_of(const SiteRef& site, HeapId heap, Memory memory) {
 
 }  // namespace
 
-bool History::counts(const Block& block) {
+bool History::counts(const Allocation& block, bool free_pending) {
   // These two are caches, whose site is merely that of their latest change.
   const bool is_cache = block.memory == Memory::pool_idle || block.memory == Memory::graphs;
-  return !is_cache && !block.free_pending && !block.backs_nested_heap;
+  return !is_cache && !free_pending && !block.backs_nested_heap;
 }
 
 void History::sample(const Ledger& ledger, const Sample& now, std::optional<uint64_t> paid_until) {
@@ -31,19 +31,8 @@ void History::sample(const Ledger& ledger, const Sample& now, std::optional<uint
   if (paid_until && (now.index - *paid_until) * kBlocksPerEvent < work) return;
   samples.push_back(now);
 
-  HashMap<Digest, size_t> places(2 * series.size());
-  for (Series& known : series) {
-    places.emplace(key_of(known.site, known.heap, known.memory), &known - series.data());
-    known.amounts.emplace_back();
-  }
   const size_t known_series = series.size();
-  ledger.for_each_block([&](const Block& block) {
-    if (!counts(block)) return;
-    const SiteRef& site = block.birth.site;
-    const auto [place, is_new] = places.try_emplace(key_of(site, block.heap, block.memory), series.size());
-    if (is_new) series.push_back({site, block.heap, block.memory, std::vector<Amount>(samples.size())});
-    series[place->second].amounts.back() += {block.size, 1};
-  });
+  count_blocks(ledger);
   // The order of the walk differs between the recorder and a replay, so it must leave no mark.
   std::ranges::sort(series.begin() + known_series, series.end(), std::less<>(),
                     [](const Series& s) { return key_of(s.site, s.heap, s.memory); });
@@ -57,6 +46,34 @@ void History::sample(const Ledger& ledger, const Sample& now, std::optional<uint
     series.resize(kMaxSeries);
   }
   if (samples.size() > kMaxSamples) thin();
+}
+
+// Into the latest sample.
+void History::count_blocks(const Ledger& ledger) {
+  HashMap<Digest, size_t> by_key(2 * series.size());
+  for (Series& known : series) {
+    by_key.emplace(key_of(known.site, known.heap, known.memory), &known - series.data());
+    known.amounts.emplace_back();
+  }
+  for (const HeapLedger& heap : ledger.heaps()) {
+    const BlockTable& blocks = heap.blocks;
+    // Neighbours mostly come from one site.
+    std::optional<std::pair<const Site*, Memory>> latest_kind;
+    Amount* amount = nullptr;
+    for (BlockTable::Place place = 0; place < blocks.size(); ++place) {
+      const Allocation block = blocks.allocation(place);
+      if (!counts(block, blocks.is_pending(place))) continue;
+      const SiteRef& site = blocks.site(place);
+      if (const std::pair kind(site.get(), block.memory); latest_kind != kind) {
+        const auto [entry, is_new] =
+            by_key.try_emplace(key_of(site, block.heap, block.memory), series.size());
+        if (is_new) series.push_back({site, block.heap, block.memory, std::vector<Amount>(samples.size())});
+        amount = &series[entry->second].amounts.back();
+        latest_kind = kind;
+      }
+      *amount += {block.size, 1};
+    }
+  }
 }
 
 // Drops the sample that leaves the smallest hole for its age. With the square root of the age, the older

@@ -35,7 +35,8 @@ struct History {
     std::vector<Amount> amounts;  // one for each sample
   };
 
-  static bool counts(const Block& block);
+  static bool counts(const Allocation& block, bool free_pending);
+  static bool counts(const Block& block) { return counts(block, block.free_pending); }
   // Does nothing until enough events have passed to pay for a walk over the live blocks, so that the cost
   // per event is bounded. Other events cost nothing. The first sample is paid for by those from `paid_until`.
   void sample(const Ledger& ledger, const Sample& now, std::optional<uint64_t> paid_until = {});
@@ -44,6 +45,7 @@ struct History {
   std::vector<Series> series;
 
  private:
+  void count_blocks(const Ledger& ledger);
   void thin();
 };
 

@@ -4,14 +4,45 @@
 
 namespace gpumemtrace {
 
-std::vector<const Block*> Ledger::blocks_by_birth() const {
-  // The keys are copied out, since a million blocks are far larger than the processor's caches.
-  std::vector<std::pair<uint64_t, const Block*>> by_birth;
-  by_birth.reserve(block_count());
-  for_each_block([&](const Block& block) { by_birth.emplace_back(block.birth.index, &block); });
-  std::ranges::stable_sort(by_birth, {}, [](const auto& entry) { return entry.first; });
-  const auto sorted = by_birth | std::views::values;
-  return {sorted.begin(), sorted.end()};
+std::optional<Block> HeapLedger::block_at(uint64_t address) const {
+  std::optional<Block> block;
+  if (const auto place = blocks.find(address); place != BlockTable::kNowhere)
+    blocks.expand(place, block.emplace());
+  return block;
+}
+
+Block Ledger::operator[](BlockHandle handle) const {
+  Block block;
+  (*this)[handle.heap].blocks.expand(handle.place, block);
+  return block;
+}
+
+std::vector<BlockHandle> Ledger::blocks_by_birth() const {
+  const auto is_older = [](const BlockHandle& a, const BlockHandle& b) { return a.born < b.born; };
+  std::vector<BlockHandle> handles;
+  handles.reserve(block_count());
+  for (size_t heap = 0; heap < heaps_.size(); ++heap) {
+    const BlockTable& blocks = heaps_[heap].blocks;
+    for (BlockTable::Place place = 0; place < blocks.size(); ++place)
+      handles.push_back({blocks.born(place), place, static_cast<HeapId>(heap)});
+    // Blocks that pile up are in order already, but for the latest.
+    const auto first = handles.end() - static_cast<ptrdiff_t>(blocks.size());
+    const auto unsorted = std::is_sorted_until(first, handles.end(), is_older);
+    std::stable_sort(unsorted, handles.end(), is_older);
+    std::inplace_merge(first, unsorted, handles.end(), is_older);
+    std::inplace_merge(handles.begin(), first, handles.end(), is_older);
+  }
+  return handles;
+}
+
+const HolderRef& Ledger::share_holder(const std::string& path, std::optional<uint64_t> viewed_bytes) {
+  if (!latest_holder_ || latest_holder_->path != path || latest_holder_->viewed_bytes != viewed_bytes)
+    latest_holder_ = std::make_shared<const Holder>(Holder{path, viewed_bytes});
+  return latest_holder_;
+}
+
+void Ledger::tidy() {
+  for (HeapLedger& heap : heaps_) heap.blocks.tidy();
 }
 
 size_t Ledger::block_count() const {

@@ -1,6 +1,8 @@
 // What each heap has handed out, and what it holds to do so.
 #pragma once
 
+#include <span>
+
 #include "format/state/allocator_controls.h"
 #include "format/state/block_table.h"
 #include "format/state/segment_map.h"
@@ -23,7 +25,14 @@ struct HeapLedger {
   SegmentMap<Segment> segments;
   AllocatorControls controls;
 
-  const Block* block_at(uint64_t address) const { return blocks.find(address); }
+  std::optional<Block> block_at(uint64_t address) const;
+};
+
+// It lasts until the ledger next changes.
+struct BlockHandle {
+  uint64_t born = 0;  // the index of its event
+  BlockTable::Place place = 0;
+  HeapId heap = HeapId::none;
 };
 
 class Ledger {
@@ -38,11 +47,17 @@ class Ledger {
     return heaps_[static_cast<size_t>(heap)];
   }
 
-  // In no particular order.
+  Block operator[](BlockHandle handle) const;
+
+  // In no particular order. Each block lasts only for its visit.
   template <typename Visit>
   void for_each_block(Visit visit) const {
+    Block block;
     for (const HeapLedger& heap : heaps_) {
-      for (const Block& block : heap.blocks.all()) visit(block);
+      for (BlockTable::Place place = 0; place < heap.blocks.size(); ++place) {
+        heap.blocks.expand(place, block);
+        visit(std::as_const(block));
+      }
     }
   }
   // By heap and address.
@@ -52,7 +67,13 @@ class Ledger {
       for (const auto& [address, segment] : heap.segments.by_address()) visit(segment);
     }
   }
-  std::vector<const Block*> blocks_by_birth() const;
+  std::vector<BlockHandle> blocks_by_birth() const;
+  std::span<const HeapLedger> heaps() const { return heaps_; }
+
+  // One object for a run of equal holders, as of the tensors in a list, so that their blocks share it.
+  const HolderRef& share_holder(const std::string& path, std::optional<uint64_t> viewed_bytes);
+  // Lets go of the sites and contexts of blocks that are gone.
+  void tidy();
 
   size_t block_count() const;
   // Of all the things that have no fixed limit.
@@ -60,6 +81,7 @@ class Ledger {
 
  private:
   std::vector<HeapLedger> heaps_;  // by id
+  HolderRef latest_holder_;
 };
 
 }  // namespace gpumemtrace

@@ -15,10 +15,13 @@ class EventEffect {
   void operator()(const BlockAllocated& allocated) {
     const Allocation& made = allocated.block;
     const Heap& heap = use(made.heap);
-    Block block{made, stamp(), definitions_[allocated.context]};
+    const SiteRef& site = definitions_[event_.site];
+    const ContextRef& context = definitions_[allocated.context];
     state_.leak_sampler.before_allocation(state_.ledger, now());
     state_.allocations_end = state_.events + 1;
-    if (const auto replaced = ledger_of(made.heap).blocks.put(std::move(block))) uncount(heap, *replaced);
+    BlockTable& blocks = ledger_of(made.heap).blocks;
+    erase(heap, blocks, made.address);
+    blocks.add(made, {state_.events, event_.time_us, state_.step, nullptr, event_.thread}, site, context);
     if (state_.last_oom && state_.last_oom->at.thread == event_.thread)
       state_.last_oom->thread_went_on = true;
     if (made.is_managed()) state_.managed_bytes += made.size;
@@ -32,21 +35,19 @@ class EventEffect {
 
   void operator()(const FreeRequested& request) {
     const Heap& heap = use(request.heap);
-    Block* found = live_block(request.heap, request.address);
-    if (!found) return;
-    Block& block = *found;
-    if (request.by_cycle_collector) state_.cycle_tally.count(block, definitions_[request.cycle]);
-    if (!std::exchange(block.free_pending, true) && heap.is_nested())
-      subtract(heap, Measure::allocated, block.size);
+    BlockTable& blocks = ledger_of(request.heap).blocks;
+    const auto place = blocks.find(request.address);
+    if (place == BlockTable::kNowhere) return;
+    const uint64_t size = blocks.allocation(place).size;
+    if (request.by_cycle_collector)
+      state_.cycle_tally.count(blocks.site(place), size, definitions_[request.cycle]);
+    if (!blocks.is_pending(place) && heap.is_nested()) subtract(heap, Measure::allocated, size);
+    blocks.set_pending(place);
   }
 
   void operator()(const BlockFreed& freed) {
     const Heap& heap = use(freed.heap);
-    BlockTable& blocks = ledger_of(freed.heap).blocks;
-    Block* block = blocks.find(freed.address);
-    if (!block) return;
-    uncount(heap, *block);
-    blocks.erase(*block);
+    erase(heap, ledger_of(freed.heap).blocks, freed.address);
   }
 
   void operator()(const SegmentAdded& added) {
@@ -105,15 +106,16 @@ class EventEffect {
 
   void operator()(const BlockDescribed& description) {
     const ContextRef& variable = definitions_[description.variable];
-    Block* block = live_block(description.heap, description.address);
-    if (!block || !overrides(description.role, block->role)) return;
-    block->role = description.role;
-    if (variable) block->variable = variable;
+    BlockTable& blocks = blocks_of(description.heap);
+    const auto place = blocks.find(description.address);
+    if (place != BlockTable::kNowhere && overrides(description.role, blocks.notes(place).role))
+      blocks.describe(place, description.role, variable);
   }
   void operator()(const BlockHeld& held) {
     const std::string& path = definitions_[held.holder];
-    if (Block* block = live_block(held.heap, held.address))
-      block->holder = std::make_shared<const Holder>(Holder{path, held.viewed_bytes});
+    BlockTable& blocks = blocks_of(held.heap);
+    if (const auto place = blocks.find(held.address); place != BlockTable::kNowhere)
+      blocks.hold(place, state_.ledger.share_holder(path, held.viewed_bytes));
   }
 
   void operator()(const ModelCalled&) {
@@ -159,9 +161,9 @@ class EventEffect {
   History::Sample now() const { return {state_.events, state_.time_us, state_.step, state_.steps_begun}; }
   HeapLedger& ledger_of(HeapId heap) { return state_.ledger.to_change(heap); }
 
-  Block* live_block(HeapId heap, uint64_t address) {
+  BlockTable& blocks_of(HeapId heap) {
     use(heap);
-    return ledger_of(heap).blocks.find(address);
+    return ledger_of(heap).blocks;
   }
 
   AllocatorControls& controls_of(HeapId heap) {
@@ -169,7 +171,7 @@ class EventEffect {
     return ledger_of(heap).controls;
   }
 
-  const Heap& use(HeapId id) {
+  [[gnu::always_inline]] const Heap& use(HeapId id) {
     const Heap& heap = state_.heap(id);
     use_device(heap.device);
     return heap;
@@ -183,7 +185,7 @@ class EventEffect {
     return heap.device == kHost ? state_.host : state_.devices[heap.device];
   }
 
-  void add(const Heap& heap, Measure measure, uint64_t bytes) {
+  [[gnu::always_inline]] void add(const Heap& heap, Measure measure, uint64_t bytes) {
     DeviceUsage& usage = usage_of(heap);
     const uint64_t total = usage.current[measure] += bytes;
     if (total > usage.peak[measure].bytes)
@@ -195,14 +197,18 @@ class EventEffect {
     usage_of(heap).current[measure] -= bytes;
   }
 
-  void uncount(const Heap& heap, const Block& block) {
+  [[gnu::always_inline]] void erase(const Heap& heap, BlockTable& blocks, uint64_t address) {
+    const auto place = blocks.find(address);
+    if (place == BlockTable::kNowhere) return;
+    const Allocation block = blocks.allocation(place);
     if (block.is_managed()) state_.managed_bytes -= block.size;
     if (heap.is_nested()) {
-      if (!block.free_pending) subtract(heap, Measure::allocated, block.size);
+      if (!blocks.is_pending(place)) subtract(heap, Measure::allocated, block.size);
       subtract(heap, Measure::requested, block.requested);
     } else if (!block.uncharged) {
       subtract(heap, Measure::device, block.size);
     }
+    blocks.erase(place);
   }
 
   template <typename Change>

@@ -39,7 +39,7 @@ void read_entry(ByteReader& in, Replayer& into) {
     if (entry.flat.device == kHost && !into.state.heap(made->block.heap).is_nested() &&
         !made->block.uncharged)
       into.state.host.current[Measure::device] += made->block.size;
-    restore_block({made->block, entry.stamp, definitions[made->context], entry.flat.has(kPendingFree)},
+    restore_block({made->block, {definitions[made->context]}, entry.stamp, entry.flat.has(kPendingFree)},
                   into.state);
   } else if (const auto* added = entry.event.as<SegmentAdded>()) {
     Segment segment{*added, entry.stamp};

@@ -170,7 +170,7 @@ TEST_F(RunStateTest, RolesHoldersAndModulesSurviveACheckpoint) {
   state.modules = {nullptr, nullptr, std::make_shared<const ModuleName>(ModuleName{"layers.0", "Linear"})};
 
   const RunState restored = restore(make_checkpoint(state));
-  const Block& block = *restored.ledger[kTorch].block_at(512);
+  const Block block = restored.ledger[kTorch].block_at(512).value();
   EXPECT_EQ(block.role, BlockRole::parameter);
   EXPECT_EQ(block.variable->name, "w");
   EXPECT_EQ(block.holder->path, "model.w");
@@ -199,7 +199,7 @@ TEST_F(RunStateTest, ContextsTextsAndControlsSurviveACheckpoint) {
   apply(CaptureChanged{{0, 7}, kTorch, false, 1});
 
   const RunState restored = restore(make_checkpoint(state));
-  const Context& kept = *restored.ledger[kTorch].block_at(512)->context;
+  const Context kept = *restored.ledger[kTorch].block_at(512)->context;
   EXPECT_EQ(kept.name + " " + kept.metadata + " " + kept.compile_context + " " + kept.dtype,
             "weight tag 0/1 bfloat16");
   EXPECT_EQ(kept.module, ModuleId{3});
@@ -228,11 +228,11 @@ TEST_F(RunStateTest, IsRestoredFromACheckpointOfSeveralParts) {
   const Checkpoint checkpoint = make_checkpoint(state);
   EXPECT_GT(checkpoint.parts.size(), 1U);
   const RunState restored = restore(checkpoint);
-  const auto& blocks = restored.ledger[kTorch].blocks;
-  EXPECT_EQ(blocks.size(), 100'000U);
-  EXPECT_TRUE(blocks.find(512)->free_pending);
-  EXPECT_EQ(blocks.find(1024)->birth.site->digest, site->digest);
-  EXPECT_EQ(blocks.find(1024)->birth.step, 7);
+  const HeapLedger& heap = restored.ledger[kTorch];
+  EXPECT_EQ(heap.blocks.size(), 100'000U);
+  EXPECT_TRUE(heap.block_at(512)->free_pending);
+  EXPECT_EQ(heap.block_at(1024)->birth.site->digest, site->digest);
+  EXPECT_EQ(heap.block_at(1024)->birth.step, 7);
   EXPECT_EQ(restored.cycle_tally.cycles.at(0).chain, "a -> a");
   EXPECT_EQ(make_checkpoint(restored).parts, checkpoint.parts);
 }

@@ -83,7 +83,7 @@ class RandomJob {
   static constexpr uint64_t kBase = uint64_t{0x7f} << 40;
 
   void advance_block(HeapId heap, uint64_t address, uint32_t thread) {
-    if (const Block* block = trace_.state().ledger[heap].block_at(address)) {
+    if (const auto block = trace_.state().ledger[heap].block_at(address)) {
       add(block->free_pending ? EventBody(BlockFreed{address, heap})
                               : FreeRequested{.address = address, .heap = heap},
           block->requested, block->birth.thread);

@@ -77,14 +77,18 @@ std::string module_record(ModuleId id, const ModuleName& module) {
   return ByteWriter().number(static_cast<uint32_t>(id)).text(module.path).text(module.type).take();
 }
 
-std::string context_record(const Context& context) {
-  ByteWriter out;
+void write_context(ByteWriter& out, const Context& context) {
   out.text(context.name).text(context.dtype).text(context.metadata).text(context.compile_context);
   out.number(static_cast<uint32_t>(context.module)).number(context.shape.has_value());
   if (context.shape) {
     out.number(context.shape->size());
     for (const uint64_t length : *context.shape) out.number(length);
   }
+}
+
+std::string context_record(const Context& context) {
+  ByteWriter out;
+  write_context(out, context);
   return out.take();
 }
 
@@ -138,8 +142,17 @@ SiteId DefinitionWriter::define(const SiteRef& site) {
 
 ContextId DefinitionWriter::define(const ContextRef& context) {
   if (!context) return ContextId::none;
-  return ContextId{
-      number_of(context->digest, contexts_, Record::context, [&] { return context_record(*context); })};
+  if (const auto known = contexts_.find(context->digest); known != contexts_.end())
+    return ContextId{known->second};
+  const ContextId added = add_context(context_record(*context));
+  contexts_.emplace(context->digest, contexts_written_);
+  return added;
+}
+
+ContextId DefinitionWriter::add_context(std::string_view record) {
+  sink_(Record::context, record);
+  footprint_ += kBytesPerDefinition + record.size();
+  return ContextId{++contexts_written_};
 }
 
 TextId DefinitionWriter::define_text(std::string_view text) {
@@ -151,6 +164,7 @@ TextId DefinitionWriter::define_text(std::string_view text) {
 
 void DefinitionWriter::forget() {
   for (Numbers* numbers : {&codes_, &stacks_, &sites_, &contexts_, &texts_}) numbers->clear();
+  contexts_written_ = 0;
   footprint_ = 0;
 }
 

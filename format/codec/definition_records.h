@@ -8,6 +8,7 @@ namespace gpumemtrace {
 
 std::string heap_record(HeapId id, const Heap& heap);
 std::string module_record(ModuleId id, const ModuleName& module);
+void write_context(ByteWriter& out, const Context& context);
 std::string context_record(const Context& context);
 
 class DefinitionWriter {
@@ -18,6 +19,8 @@ class DefinitionWriter {
   SiteId define(const SiteRef& site);
   ContextId define(const ContextRef& context);
   TextId define_text(std::string_view text);
+  // For a caller that keeps the number itself. It is written whether or not it is new.
+  ContextId add_context(std::string_view record);
   void forget();
 
   // About how much memory a reader needs for what has been defined.
@@ -33,6 +36,7 @@ class DefinitionWriter {
 
   RecordSink sink_;
   Numbers codes_, stacks_, sites_, contexts_, texts_;
+  uint32_t contexts_written_ = 0;
   size_t footprint_ = 0;
 };
 

@@ -39,6 +39,10 @@ enum class Record : uint8_t {
   host = 27,
   gpu_context = 28,
 
+  // In the staging ring only.
+  short_allocation = 48,
+  short_free = 49,
+  short_description = 50,
   // In the staging ring only, plus the event's type. Chunks store events in columns.
   first_event = 64,
 };

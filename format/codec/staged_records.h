@@ -43,10 +43,14 @@ char* pack_event(const Event& event, const Body& body, char* out) {
   return out;
 }
 
+// The writer reads a copy that nothing else can reach.
+enum class Checksums : uint8_t { verify, trust };
+
 // Gives `take` the records of `ring` from `begin`, and returns the offset that it reached. It stops at `end`,
 // before a further epoch record, before a record that fails its checksum, and where `take` returns false.
 template <typename Take>
-uint64_t walk_staged(std::string_view ring, uint64_t begin, uint64_t end, Take take) {
+uint64_t walk_staged(std::string_view ring, uint64_t begin, uint64_t end, Take take,
+                     Checksums checksums = Checksums::verify) {
   std::string unwrapped;
   const size_t mask = ring.size() - 1;
   uint64_t offset = begin;
@@ -60,13 +64,19 @@ uint64_t walk_staged(std::string_view ring, uint64_t begin, uint64_t end, Take t
     if (payload.size() < record.size) {
       payload = unwrapped.assign(payload).append(ring.substr(0, record.size - payload.size()));
     }
-    if (staged_checksum(offset, record.type, payload) != record.checksum || !take(type, payload)) break;
+    if (checksums == Checksums::verify && staged_checksum(offset, record.type, payload) != record.checksum)
+      break;
+    if (!take(type, payload)) break;
     offset += staged_size(record.size);
   }
   return offset;
 }
 
-// Fills `batch` from such a walk.
+// An Event is several times larger than its staged record, and a batch of them is the job's RAM.
+constexpr size_t kMaxStagedEventsAtOnce = 1 << 13;
+
+// These fill `batch` from such a walk, and also stop when it is full.
 uint64_t read_staged(std::string_view ring, uint64_t begin, uint64_t end, Batch& batch);
+uint64_t read_own_staged(std::string_view ring, uint64_t begin, uint64_t end, Batch& batch);
 
 }  // namespace gpumemtrace

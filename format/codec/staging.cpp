@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "format/codec/short_records.h"
 #include "format/codec/staged_records.h"
 
 namespace gpumemtrace {
@@ -22,11 +23,13 @@ void copy_record(StagingHeader& header, char* ring, size_t capacity, uint64_t of
   std::memcpy(ring + (offset & (capacity - 1)), &record, sizeof record);
   const size_t start = (offset + sizeof record) & (capacity - 1);
   if (payload.size() <= capacity - start) [[likely]] {
-    payload.copy(ring + start, payload.size());
+    std::copy(payload.begin(), payload.end(), ring + start);
   } else {
     payload.copy(ring, payload.size(), payload.copy(ring + start, capacity - start));
   }
   std::atomic_ref(header.committed).store(offset + staged_size(payload.size()), std::memory_order_release);
+  // The ring is far larger than the processor's caches, and the thread's next lock would wait for each miss.
+  __builtin_prefetch(ring + ((offset + 256) & (capacity - 1)), 1);
 }
 
 // A write that changes nothing, even when the producer has got there.
@@ -117,8 +120,6 @@ bool StagingRing::append(Record type, std::string_view payload, std::optional<ui
                             static_cast<uint32_t>(payload.size())};
   // The file first, or the consumer could release there what is not yet committed.
   with_file([&](StagingHeader& header, char* ring) {
-    // The ring is far larger than the processor's caches, and the caller's unlock would wait for each miss.
-    for (const size_t ahead : {256, 320}) __builtin_prefetch(ring + ((offset + ahead) & (capacity_ - 1)), 1);
     copy_record(header, ring, capacity_, offset, record, payload);
     if (total) std::atomic_ref(header.events).store(*total, std::memory_order_release);
   });
@@ -126,17 +127,21 @@ bool StagingRing::append(Record type, std::string_view payload, std::optional<ui
   return true;
 }
 
-// Flattened, so that the checksum and the copy are made for each type's one size.
-[[gnu::hot, gnu::flatten]] bool StagingRing::append(const Event& event, uint64_t total) {
-  for (const size_t ahead : {256, 320})
-    __builtin_prefetch(ring() + ((committed() + ahead) & (capacity_ - 1)), 1);
-  bool appended = false;
-  event.visit([&](const auto& body) {
-    char payload[kMaxStagedEventBytes];
-    appended = append(staged_type(event), {payload, pack_event(event, body, payload)}, total);
-  });
-  return appended;
+bool StagingRing::append(const Event& event, uint64_t total) {
+  char payload[kMaxStagedEventBytes];
+  char* end = payload;
+  event.visit([&](const auto& body) { end = pack_event(event, body, payload); });
+  return append(staged_type(event), {payload, end}, total);
 }
+
+// Flattened, so that the checksum and the copy are made for the record's one size.
+template <typename Short>
+[[gnu::hot, gnu::flatten]] bool StagingRing::append_short(const Short& record, uint64_t total) {
+  return append(Short::kType, bytes_of(record), total);
+}
+template bool StagingRing::append_short(const ShortAllocation&, uint64_t);
+template bool StagingRing::append_short(const ShortFree&, uint64_t);
+template bool StagingRing::append_short(const ShortDescription&, uint64_t);
 
 void StagingRing::count_events(uint64_t total) {
   with_file([&](StagingHeader& header, char* /*ring*/) {

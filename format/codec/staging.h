@@ -53,6 +53,9 @@ class StagingRing {
   bool append(Record type, std::string_view payload);
   // `total` counts it and every event before it, staged or not.
   bool append(const Event& event, uint64_t total);
+  // Likewise, for the types in short_records.h.
+  template <typename Short>
+  bool append_short(const Short& record, uint64_t total);
   // For an event that was not staged.
   void count_events(uint64_t total);
 

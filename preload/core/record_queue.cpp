@@ -8,25 +8,20 @@ namespace gpumemtrace {
 namespace {
 
 constexpr std::chrono::milliseconds kLongestWait{1000};
-// An Event is larger than its staged record, and a batch of them is the job's RAM.
-constexpr size_t kMaxEventsAtOnce = 24 << 10;
-constexpr uint64_t kLeastStagedEventBytes = 32;
+constexpr uint64_t kMostBytesBetweenWakes = 512 << 10;
 constexpr size_t kMaxQueuedMarkers = 1 << 15;  // more than one batch can hold; a long stall drops the rest
 
 }  // namespace
 
 void RecordQueue::append(Record type, std::string_view payload) {
-  if (stage([&] { return ring_.append(type, payload); })) return;
+  if ((is_routine() && ring_.append(type, payload)) || stage([&] { return ring_.append(type, payload); }))
+    return;
   const std::lock_guard lock(state_mutex_);
   replayer_.read(type, payload);
 }
 
-[[gnu::hot]] void RecordQueue::append(const Event& event) {
-  const bool is_routine =
-      !taken_over_.load(std::memory_order_relaxed) && ring_.committed() < next_wake_offset_;
-  if (!is_routine || !ring_.append(event, events_ + 1)) [[unlikely]] {
-    stage_or_apply(event);
-  }
+void RecordQueue::append(const Event& event) {
+  if (!is_routine() || !ring_.append(event, events_ + 1)) stage_or_apply(event);
   ++events_;
 }
 
@@ -45,7 +40,7 @@ bool RecordQueue::stage(const std::function<bool()>& try_append) {
     return false;
   }
   if (ring_.committed() >= next_wake_offset_) {
-    next_wake_offset_ = ring_.committed() + ring_.capacity() / 4;
+    next_wake_offset_ = ring_.committed() + std::min(ring_.capacity() / 4, kMostBytesBetweenWakes);
     wake_compactor();
   }
   return true;
@@ -87,10 +82,10 @@ void RecordQueue::wait_for_work(std::chrono::milliseconds longest) {
 }
 
 uint64_t RecordQueue::read_batch(uint64_t offset, uint64_t end, Batch& batch) const {
-  const uint64_t most = std::min<uint64_t>(ring_.capacity() / 4, kMaxEventsAtOnce * kLeastStagedEventBytes);
-  batch.events.reserve(most / kLeastStagedEventBytes);  // only the pages that get used cost anything
-  const uint64_t reached = read_staged(ring_.data(), offset, std::min(end, offset + most), batch);
-  if (reached == offset) throw FormatError("the staging file was overwritten");
+  batch.events.reserve(kMaxStagedEventsAtOnce);
+  const uint64_t reached =
+      read_own_staged(ring_.data(), offset, std::min(end, offset + ring_.capacity() / 4), batch);
+  if (reached == offset) throw FormatError("a staged record cannot be read");
   return reached;
 }
 

@@ -30,6 +30,13 @@ class RecordQueue {
   // The producer's side. The caller serialises these.
   void append(Record type, std::string_view payload);
   void append(const Event& event);
+  // False, with nothing done, when there is more to do than to stage it. Its events must then go to append().
+  template <typename Short>
+  bool append_short(const Short& record) {
+    if (!is_routine() || !ring_.append_short(record, events_ + Short::kEvents)) return false;
+    events_ += Short::kEvents;
+    return true;
+  }
   uint64_t events() const { return events_; }
   void wake_compactor();
   // Ends a take-over once the ring is empty. The next record must begin an epoch.
@@ -56,6 +63,9 @@ class RecordQueue {
   }
 
  private:
+  bool is_routine() const {
+    return !taken_over_.load(std::memory_order_relaxed) && ring_.committed() < next_wake_offset_;
+  }
   void stage_or_apply(const Event& event);
   bool stage(const std::function<bool()>& try_append);
   bool stage_after_waiting(const std::function<bool()>& try_append);

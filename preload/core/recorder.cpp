@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "format/codec/fields.h"
+#include "format/codec/short_records.h"
 #include "format/events/facts.h"
 #include "preload/platform/log.h"
 #include "preload/platform/per_thread.h"
 #include "preload/platform/process.h"
+#include "preload/platform/shield.h"
 
 namespace gpumemtrace {
 namespace {
@@ -48,24 +51,98 @@ constexpr size_t kMaxOrigins = 1 << 16;
   const uint32_t thread = thread_id();
 
   std::unique_lock lock(mutex_);
-  if (epoch_requested_.load(std::memory_order_relaxed) && !closed_) begin_epoch();
-  const auto known = site_numbers_.find(origin.key());
-  const SiteId site = known != site_numbers_.end() ? known->second : define(origin, lock);
+  if (!is_open()) return queue_.events();
+  const SiteId site = site_of(origin, lock);
   if (closed_) return queue_.events();
   if (names.context || !names.text.empty()) number_names(events, names);
-  if (names.numbered) {
-    if (auto* allocated = std::get_if<BlockAllocated>(&events.back().body))
-      allocated->context = number_of(*names.numbered);
-  }
 
-  latest_time_us_ = std::max(latest_time_us_, time_us);
   for (Event& event : events) {
-    event.time_us = latest_time_us_;
+    event.time_us = ordered(time_us);
     if (event.thread == 0) event.thread = thread;
     event.site = site;
     queue_.append(event);
   }
   return queue_.events() - 1;
+}
+
+inline bool Recorder::is_open() {
+  if (epoch_requested_.load(std::memory_order_relaxed) && !closed_) [[unlikely]]
+    rarely([&] { begin_epoch(); });
+  return !closed_;
+}
+
+[[gnu::hot, gnu::flatten]] bool Recorder::record_allocation(const Allocation& block, Numbered<SiteId> site,
+                                                            Numbered<ContextId> context) {
+  const uint64_t now = now_us();
+  const uint32_t thread = thread_id();
+  const std::lock_guard lock(mutex_);
+  if (!is_open()) return true;
+  if (!holds(site) || !holds(context)) return false;
+  const uint64_t time_us = ordered(now);
+  const bool is_staged = ShortHead::fits(time_us, thread, block.heap, block.address) &&
+                         ShortAllocation::fits(block, site.id, context.id) &&
+                         queue_.append_short(ShortAllocation{
+                             ShortHead::of(time_us, thread, block.heap, block.address), block.size,
+                             to_stored(site.id), block.requested, to_stored(context.id), block.stream});
+  if (!is_staged) [[unlikely]]
+    rarely([&] { queue_.append({BlockAllocated{block, context.id}, time_us, thread, site.id}); });
+  return true;
+}
+
+[[gnu::hot, gnu::flatten]] bool Recorder::record_free(HeapId heap, uint64_t address, Numbered<SiteId> site) {
+  const uint64_t now = now_us();
+  const uint32_t thread = thread_id();
+  const std::lock_guard lock(mutex_);
+  if (!is_open()) return true;
+  if (!holds(site)) return false;
+  const uint64_t time_us = ordered(now);
+  if (ShortHead::fits(time_us, thread, heap, address) &&
+      queue_.append_short(ShortFree{ShortHead::of(time_us, thread, heap, address), to_stored(site.id)}))
+      [[likely]] {
+    return true;
+  }
+  rarely([&] {
+    queue_.append({FreeRequested{.address = address, .heap = heap}, time_us, thread, site.id});
+    queue_.append({BlockFreed{address, heap}, time_us, thread, site.id});
+  });
+  return true;
+}
+
+// A role holds for the block's whole life, so when it was learnt is not worth a look at the clock.
+[[gnu::hot, gnu::flatten]] void Recorder::record_role(HeapId heap, uint64_t address, BlockRole role) {
+  const uint32_t thread = thread_id();
+  const std::lock_guard lock(mutex_);
+  if (!is_open()) return;
+  if (ShortHead::fits(latest_time_us_, thread, heap, address) &&
+      queue_.append_short(ShortDescription{ShortHead::of(latest_time_us_, thread, heap, address, role)}))
+      [[likely]] {
+    return;
+  }
+  rarely([&] {
+    queue_.append({BlockDescribed{address, ContextId::none, heap, role}, latest_time_us_, thread});
+  });
+}
+
+bool Recorder::record_variable(HeapId heap, uint64_t address, BlockRole role, Numbered<ContextId> variable) {
+  const uint32_t thread = thread_id();
+  const std::lock_guard lock(mutex_);
+  if (!is_open()) return true;
+  if (!holds(variable)) return false;
+  queue_.append({BlockDescribed{address, variable.id, heap, role}, latest_time_us_, thread});
+  return true;
+}
+
+Numbered<SiteId> Recorder::number(const Origin& origin) {
+  std::unique_lock lock(mutex_);
+  const SiteId site = is_open() ? site_of(origin, lock) : SiteId::none;
+  return {site, epoch_};
+}
+
+Numbered<ContextId> Recorder::number_context(std::string_view record) {
+  const std::lock_guard lock(mutex_);
+  if (!is_open() || record.empty()) return {ContextId::none, epoch_};
+  if (definitions_.footprint() > kMaxDefinitionBytes) begin_epoch();
+  return {definitions_.add_context(record), epoch_};
 }
 
 void Recorder::number_names(std::span<Event> events, const EventNames& names) {
@@ -80,17 +157,9 @@ void Recorder::number_names(std::span<Event> events, const EventNames& names) {
   if (definitions_.footprint() > kMaxDefinitionBytes) request_epoch();
 }
 
-ContextId Recorder::number_of(NumberedContext& numbered) {
-  if (numbered.epoch != epoch_) [[unlikely]] {
-    numbered.number = definitions_.define(numbered.context);
-    numbered.epoch = epoch_;
-    if (definitions_.footprint() > kMaxDefinitionBytes) request_epoch();
-  }
-  return numbered.number;
-}
-
-[[gnu::noinline]] SiteId Recorder::define(const Origin& origin, std::unique_lock<std::mutex>& lock) {
+SiteId Recorder::site_of(const Origin& origin, std::unique_lock<BriefMutex>& lock) {
   if (origin.key() == Digest{}) return SiteId::none;
+  if (const auto known = site_numbers_.find(origin.key()); known != site_numbers_.end()) return known->second;
   lock.unlock();
   const SiteRef site = origin.resolve();
   lock.lock();
@@ -104,7 +173,7 @@ bool Recorder::record_if(Event event, const std::function<bool()>& holds) {
   const uint64_t time_us = now_us();
   const std::lock_guard lock(mutex_);
   if (closed_ || !holds()) return false;
-  event.time_us = latest_time_us_ = std::max(latest_time_us_, time_us);
+  event.time_us = ordered(time_us);
   queue_.append(event);
   return true;
 }

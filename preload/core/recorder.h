@@ -14,6 +14,8 @@
 #include <span>
 
 #include "preload/core/record_queue.h"
+#include "preload/platform/brief_mutex.h"
+#include "preload/platform/shield.h"
 #include "preload/stacks/origin.h"
 
 namespace gpumemtrace {
@@ -25,20 +27,17 @@ struct HeapKind {
 };
 inline constexpr HeapKind kCudaHeaps{kCudaHeap};
 
-// A context that one thread uses again and again. The recorder notes its number here, and so need not touch
-// it or look it up.
-struct NumberedContext {
-  ContextRef context;
-  ModuleId module = ModuleId::none;  // the context's
-  ContextId number = ContextId::none;
-  uint64_t epoch = 0;  // in which that number holds
+// A definition's number, for a caller that keeps it and so need not have it looked up for each event.
+template <typename Id>
+struct Numbered {
+  Id id = Id::none;
+  uint32_t epoch = 0;  // in which that number holds
 };
 
 // What events name by number. Only the recorder can give the numbers, since each epoch has its own.
 struct EventNames {
   std::string_view text;                // a marker's name, a dump's folder, a cycle's chain or a holder
   const ContextRef* context = nullptr;  // of each block that is allocated or described
-  NumberedContext* numbered = nullptr;  // in its place, for a block that the last event allocates
 };
 
 // Both are called without the recorder's lock.
@@ -62,7 +61,7 @@ class Recorder {
     for (const HeapSlot& slot : heaps_[device - kHost]) {
       if (slot.kind.load(std::memory_order_acquire) == &kind) return slot.id;
     }
-    return define_heap(kind, device);
+    return rarely([&] { return define_heap(kind, device); });
   }
 
   // Fills in each event's time, thread, site and names. Returns the index of the last.
@@ -73,6 +72,21 @@ class Recorder {
   // Records an event with no site, unless `holds` is false at the moment when its place in the trace is
   // fixed.
   bool record_if(Event event, const std::function<bool()>& holds);
+
+  // The commonest events have a shorter way, which may be taken inside shielded_routine(). Where these give
+  // false, a number has ceased to hold and nothing was recorded.
+  bool record_allocation(const Allocation& block, Numbered<SiteId> site, Numbered<ContextId> context);
+  bool record_free(HeapId heap, uint64_t address, Numbered<SiteId> site);  // its request and its completion
+  void record_role(HeapId heap, uint64_t address, BlockRole role);
+  template <typename Id>
+  bool holds(Numbered<Id> number) const {
+    return number.epoch == epoch_.load(std::memory_order_relaxed);
+  }
+  // These three need rarely(). An empty record is no context.
+  bool record_variable(HeapId heap, uint64_t address, BlockRole role, Numbered<ContextId> variable);
+  Numbered<SiteId> number(const Origin& origin);
+  Numbered<ContextId> number_context(std::string_view record);
+
   // A later name replaces an earlier one, for the whole trace.
   void name_module(ModuleId id, const ModuleName& name);
   void set_fact(std::string_view name, std::string_view value);
@@ -98,21 +112,24 @@ class Recorder {
   HeapId define_heap(const HeapKind& kind, int16_t device);
   void announce_failure(HeapId heap);
   void number_names(std::span<Event> events, const EventNames& names);
-  ContextId number_of(NumberedContext& numbered);
-  // Gives the lock up while it resolves the origin.
-  SiteId define(const Origin& origin, std::unique_lock<std::mutex>& lock);
+  // May give the lock up while it resolves the origin.
+  SiteId site_of(const Origin& origin, std::unique_lock<BriefMutex>& lock);
+  // Under the lock. False when the recorder is closed.
+  bool is_open();
+  // Likewise. It makes sure that times never decrease.
+  uint64_t ordered(uint64_t time_us) { return latest_time_us_ = std::max(latest_time_us_, time_us); }
   void begin_epoch();
 
   DeviceObserver* const observer_;
   std::array<std::array<HeapSlot, (kMaxHeaps - 1) / kPlaces>, kPlaces> heaps_;  // the host's first
 
-  std::mutex mutex_;
+  alignas(64) BriefMutex mutex_;
   bool closed_ = false;
   std::atomic<bool> epoch_requested_{false};
-  uint64_t epoch_ = 1;
+  std::atomic<uint32_t> epoch_{1};  // it changes under the lock
   uint64_t latest_time_us_ = 0;
-  HashMap<Digest, SiteId> site_numbers_;  // by origin
   RecordQueue queue_;
+  HashMap<Digest, SiteId> site_numbers_;  // by origin
   DefinitionWriter definitions_{
       [this](Record type, std::string_view payload) { queue_.append(type, payload); }};
   std::vector<int16_t> heap_devices_{kHost};  // by id

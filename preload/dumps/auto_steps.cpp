@@ -2,6 +2,7 @@
 
 #include "preload/core/recording.h"
 #include "preload/platform/process.h"
+#include "preload/platform/shield.h"
 #include "preload/stacks/capture.h"
 
 namespace gpumemtrace::dumps {
@@ -96,7 +97,7 @@ void AutoSteps::graph_launched(uint64_t graph) {
   end_step();  // the graph has all of the step's updates
 }
 
-[[gnu::hot]] void AutoSteps::before_allocation() {
+[[gnu::hot]] void AutoSteps::before_allocation(const Activity* known) {
   ThreadActivity& thread = per_thread<ThreadActivity>();
   thread.request_failed = false;  // whatever failed was caught
   if (ran_out_.load(std::memory_order_relaxed)) ran_out_ = false;
@@ -106,14 +107,17 @@ void AutoSteps::graph_launched(uint64_t graph) {
   const bool has_stack = settings().python_stacks;
   if (!counting_.load(std::memory_order_relaxed) || !(awaits_work || (may_be_compiled && has_stack))) return;
 
-  const Activity activity = has_stack ? thread.known.of(thread_stacks().python) : current_activity();
-  if (activity.in_compiled_optimizer && thread.optimizer_depth == 0) ranges_ = Ranges::dropped;
+  const Activity activity = known ? *known : rarely([&] {
+    return has_stack ? thread.known.of(thread_stacks().python) : current_activity();
+  });
+  if (activity.in_compiled_optimizer && thread.optimizer_depth == 0)
+    ranges_.store(Ranges::dropped, std::memory_order_relaxed);
   // Compiled autograd does not run the engine.
-  if (activity.in_backward && activity.runs_model) has_gradients_ = true;
-  if (awaits_work) allocated_after_update(activity, activity.in_backward || runs_node());
+  if (activity.in_backward && activity.runs_model) has_gradients_.store(true, std::memory_order_relaxed);
+  if (awaits_work) rarely([&] { allocated_after_update(activity, activity.in_backward || runs_node()); });
 }
 
-[[gnu::noinline]] void AutoSteps::allocated_after_update(Activity activity, bool in_backward) {
+void AutoSteps::allocated_after_update(Activity activity, bool in_backward) {
   const std::lock_guard lock(mutex_);
   if (in_backward && updated_in_backward_) return;
   const PythonStack& stack = thread_stacks().python;

@@ -28,10 +28,13 @@ class AutoSteps {
   void backward_called();
   void capture_changed(bool capturing) { graphs_.capture_changed(capturing); }
   void graph_launched(uint64_t graph);
-  // After the allocation's origin was captured.
-  void before_allocation();
+  // After the allocation's origin was captured. It may run inside shielded_routine().
+  void before_allocation(const Activity* known);
+  bool watches_frees() const {
+    return ranges_.load(std::memory_order_relaxed) == Ranges::dropped && has_gradients_;
+  }
   void before_free() {
-    if (ranges_.load(std::memory_order_relaxed) == Ranges::dropped && has_gradients_) look_for_zeroing();
+    if (watches_frees()) look_for_zeroing();
   }
   void out_of_memory();
   void exiting();

@@ -13,11 +13,6 @@ void DumpTriggers::recording_started(Recorder& recorder) {
   watch_dump_requests(schedule_);
 }
 
-[[gnu::hot]] void DumpTriggers::before_allocation() {
-  if (unresolved_oom_.load(std::memory_order_relaxed) != kNone) unresolved_oom_ = kNone;
-  auto_steps_.before_allocation();
-}
-
 void DumpTriggers::out_of_memory(uint64_t index) {
   auto_steps_.out_of_memory();
   intercept_terminate();

@@ -18,7 +18,11 @@ class DumpTriggers {
   // Before the first GPU event is recorded.
   void recording_started(Recorder& recorder);
   // Between capturing the origin of an allocation and recording it.
-  void before_allocation();
+  // A caller that knows the activity of the Python stack passes it on.
+  void before_allocation(const Activity* activity = nullptr) {
+    if (unresolved_oom_.load(std::memory_order_relaxed) != kNone) unresolved_oom_ = kNone;
+    auto_steps_.before_allocation(activity);
+  }
   // After the failure was recorded as event `index`.
   void out_of_memory(uint64_t index);
   // The same for one that its caller catches. It is dumped only if the job fails before it allocates again.

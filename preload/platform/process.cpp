@@ -29,7 +29,7 @@ std::string variable(const char* name) {
 }
 
 struct ProcessLaunch {
-  ProcessLaunch() {
+  [[gnu::noinline]] ProcessLaunch() {
     char folder[PATH_MAX];
     if (!settings.dir.starts_with('/') && getcwd(folder, sizeof folder)) {
       settings.dir = std::string(folder) + "/" + settings.dir;
@@ -93,9 +93,11 @@ std::string run_name() {
 
 }  // namespace
 
-[[gnu::hot]] const Settings& settings() { return launch().settings; }
+const Settings& look_up_settings() { return *(known_settings = &launch().settings); }
 const std::vector<std::string>& settings_complaints() { return launch().complaints; }
-[[gnu::hot]] uint64_t now_us() { return launch().clock_offset_us + read_clock_us(CLOCK_MONOTONIC); }
+[[gnu::hot, gnu::flatten]] uint64_t now_us() {
+  return launch().clock_offset_us + read_clock_us(CLOCK_MONOTONIC);
+}
 
 bool is_multiprocessing_worker() {
   static const bool spawned = was_spawned();

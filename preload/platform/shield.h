@@ -33,15 +33,50 @@ void stop_after_failure(const char* reason) noexcept;
 // constructor of ours, so preload/session.cpp defines it.
 void make_session();
 
+inline bool may_enter_recorder() {
+  // In a child, the fork handlers that the host registered before ours run first.
+  return !inside_recorder && tracing_enabled.load(std::memory_order_relaxed) &&
+         (!fork_gate::forking_process || fork_gate::forking_process == getpid());
+}
+
+// For the branches of shielded_routine() that do more than compute. It holds off the thread's cancellation,
+// and keeps their code out of the way of the usual path.
+template <typename Work>
+[[gnu::cold, gnu::noinline]] auto rarely(Work&& work) {
+  struct Uncancellable {
+    Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before); }
+    Uncancellable(const Uncancellable&) = delete;
+    ~Uncancellable() { pthread_setcancelstate(before, nullptr); }
+    int before = 0;
+  } const uncancellable;
+  return work();
+}
+
+// Runs `work` so that it cannot throw, change errno or be re-entered. It is for the hooks that run for every
+// operator, once the recording has started. Whatever may reach a cancellation point must go inside rarely().
+template <typename Work>
+[[gnu::always_inline]] inline void shielded_routine(Work&& work) noexcept {
+  if (!may_enter_recorder()) [[unlikely]]
+    return;
+  int& shared_errno = errno;
+  const int host_errno = shared_errno;
+  inside_recorder = true;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    rarely([&] { stop_after_failure(error.what()); });
+  }
+  inside_recorder = false;
+  shared_errno = host_errno;
+}
+
 // Runs `work` so that it cannot throw, change errno, be cancelled or be re-entered.
 //
 // Call the hooked function outside it, with no object alive that has a destructor: the host's exceptions
 // and pthread_exit() use another unwinder than this library's, and must find nothing to run in our frames.
 template <typename Work>
 void shielded(Work&& work) noexcept {
-  if (inside_recorder || !tracing_enabled.load(std::memory_order_relaxed)) return;
-  // In a child, the fork handlers that the host registered before ours run first.
-  if (fork_gate::forking_process && fork_gate::forking_process != getpid()) return;
+  if (!may_enter_recorder()) return;
   const int host_errno = errno;
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);

@@ -17,12 +17,17 @@ inline constinit NodeProvider* running_node_provider = nullptr;
 // Likewise, for a thread without Python frames, the call that it is working for.
 inline constinit NodeProvider* served_call_provider = nullptr;
 
-[[gnu::hot]] inline Origin allocation_origin() {
+[[gnu::hot]] inline Origin allocation_origin(bool python_is_captured = false) {
   const Settings& wanted = settings();
-  Origin origin(thread_stacks(), wanted.native_stacks, wanted.python_stacks);
-  if (!wanted.python_stacks || !running_node_provider) return origin;
+  ThreadStacks& stacks = thread_stacks();
+  Origin origin;
+  if (wanted.native_stacks) origin.add_native(stacks.native);
+  if (!wanted.python_stacks) return origin;
+  if (!python_is_captured) stacks.python.capture();
+  origin.add_python(stacks.python);
+  if (!running_node_provider) return origin;
   const Site* node = running_node_provider();
-  if (!node && thread_stacks().python.digest() == Digest()) node = served_call_provider();
+  if (!node && stacks.python.digest() == Digest()) node = served_call_provider();
   if (node) origin.set_node(*node);
   return origin;
 }

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "preload/platform/shield.h"
+
 namespace gpumemtrace {
 namespace {
 
-constexpr size_t kMaxKnownWords = 1 << 16;  // about 1.5 MiB a thread
+constexpr size_t kMaxKnownWords = 1 << 16;  // about 1 MiB a thread
 constexpr size_t kMaxCandidates = 32;
 constexpr size_t kCacheLineBytes = 64;
 
@@ -33,18 +35,21 @@ AddressRange thread_stack() {
   const auto* frame = static_cast<const uintptr_t*>(__builtin_frame_address(0));
   if (const uint64_t unloads = unload_count.load(std::memory_order_acquire); unloads != seen_unloads_) {
     seen_unloads_ = unloads;
-    forget();
+    rarely([&] { forget(); });
   }
   KnownStack* known = at_turn(guessed_turn_);
   if (!known || known->frame != frame || !known->matches()) [[unlikely]] {
     known = recognise(frame);
-    if (!known) known = learn(frame);
+    if (!known) known = rarely([&] { return learn(frame); });
     if (known) guessed_turn_ = known->last_turn;
   }
   if (known) take_turn(*known);
   last_ = known ? known : &fully_unwound_;
   if (!known || checking.load(std::memory_order_relaxed)) [[unlikely]] {
-    unwind_fully(fully_unwound_.return_addresses);
+    int cancel_state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    unwind_fully(fully_unwound_.return_addresses);  // it begins at its caller, so rarely() will not do
+    pthread_setcancelstate(cancel_state, nullptr);
     seal(fully_unwound_);
     if (last_->digest != fully_unwound_.digest)
       throw std::logic_error("a known stack differs from a full unwind");
@@ -52,10 +57,12 @@ AddressRange thread_stack() {
   return last_->digest;
 }
 
-inline bool NativeStack::KnownStack::matches() const {
-  return std::all_of(words.begin(), words.end(), [start = frame](const StackWord& word) {
-    return peek(start + word.place) == word.value;
-  });
+[[gnu::always_inline]] inline bool NativeStack::KnownStack::matches() const {
+  const uintptr_t* place = frame;
+  for (const StackWord& word : words) {  // NOLINT(readability-use-anyofallof): that is not inlined
+    if (peek(place += word.step) != word.value) return false;
+  }
+  return true;
 }
 
 inline void NativeStack::take_turn(KnownStack& stack) {
@@ -97,12 +104,14 @@ bool NativeStack::follow_rules(const uintptr_t* frame, KnownStack& stack) {
   if (!bounds_) bounds_ = thread_stack();
   const AddressRange live{reinterpret_cast<uintptr_t>(frame), bounds_->end};
   if (!bounds_->contains(live.begin)) return false;
+  const uintptr_t* latest_place = frame;
   const auto read = [&](uintptr_t address) -> std::optional<uintptr_t> {
     if (!live.contains(address) || address % sizeof(uintptr_t) != 0) return std::nullopt;
-    const size_t place = (address - live.begin) / sizeof(uintptr_t);
-    if (place > UINT32_MAX) return std::nullopt;
-    const uintptr_t value = peek(frame + place);
-    stack.words.push_back({static_cast<uint32_t>(place), value});
+    const uintptr_t* place = frame + (address - live.begin) / sizeof(uintptr_t);
+    const uintptr_t value = peek(place);
+    const ptrdiff_t step = place - std::exchange(latest_place, place);
+    const StackWord& word = stack.words.emplace_back(StackWord{step, value});
+    if (word.step != step || word.value != value) return std::nullopt;
     return value;
   };
 

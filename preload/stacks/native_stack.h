@@ -25,11 +25,11 @@ class NativeStack {
   static inline std::atomic<bool> checking{false};
 
  private:
-  struct [[gnu::packed]] StackWord {
-    uint32_t place;  // in words from capture()'s frame
-    uintptr_t value;
+  struct StackWord {
+    int64_t step : 16;  // in words from the one before, or from capture()'s frame
+    uintptr_t value : 48;
   };
-  struct KnownStack {
+  struct alignas(64) KnownStack {
     const uintptr_t* frame = nullptr;
     std::vector<StackWord> words;
     Digest digest;

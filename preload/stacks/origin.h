@@ -14,11 +14,9 @@ struct ThreadStacks {
 // Valid until the thread captures again or leaves the hook.
 class Origin {
  public:
-  Origin() = default;
-  Origin(ThreadStacks& stacks, bool native, bool python) {
-    if (native) mix((native_ = &stacks.native)->capture());
-    if (python) mix((python_ = &stacks.python)->capture());
-  }
+  void add_native(NativeStack& stack) { mix((native_ = &stack)->capture()); }
+  // Of its last capture.
+  void add_python(PythonStack& stack) { mix((python_ = &stack)->digest()); }
   // For an origin without a native stack: adds the one frame that tells who called CUDA.
   void add_owner(NativeStack& stack);
 

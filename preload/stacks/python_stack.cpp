@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "format/base/bytes.h"
+#include "preload/platform/key_sum.h"
 #include "preload/platform/modules.h"
 #include "preload/platform/parts.h"
 #include "preload/platform/process.h"
@@ -116,6 +117,27 @@ CodeRef read_code(const char* object, const PythonLayout& layout) {
   return make_python_code(std::move(code));
 }
 
+// For a name in ASCII.
+bool is_named(const char* code, std::string_view function, const PythonLayout& layout) {
+  const char* name = field(code, layout.code_name);
+  return field<size_t>(name, kPyObjectLength) == function.size() &&
+         std::memcmp(name + layout.ascii_header, function.data(), function.size()) == 0;
+}
+
+bool is_in_file(const char* code, std::string_view ending, const PythonLayout& layout) {
+  const char* path = field(code, layout.code_filename);
+  constexpr uint8_t kCompactAscii = 0x60;
+  if ((field<uint8_t>(path, kPyStrState) & kCompactAscii) != kCompactAscii)
+    return read_str(path, layout).ends_with(ending);
+  return std::string_view(path + layout.ascii_header, field<size_t>(path, kPyObjectLength)).ends_with(ending);
+}
+
+// Such a frame runs no code of the job's, and has no position in its stack.
+bool is_interpreters_own(const char* frame, const PythonLayout& layout) {
+  return layout.frame_owner != PythonLayout::kAbsent &&
+         field<char>(frame, layout.frame_owner) >= kPyOwnedByInterpreter;
+}
+
 struct RawFrame {
   const char* address;
   const char* code;
@@ -145,13 +167,14 @@ CodeRef code_of(const RawFrame& frame) {
 
 // Calls `visit` with each frame and its position, and returns their number.
 template <typename Visit>
-[[gnu::always_inline]] inline size_t walk(const char* frame, const PythonLayout& layout, Visit visit) {
+[[gnu::always_inline]] inline size_t walk(const char* frame, const PythonLayout& layout, Visit visit,
+                                          size_t most = kMaxFrames) {
   constexpr int kAbsent = PythonLayout::kAbsent;
   const auto owner = [&](const char* of) {
     return layout.frame_owner == kAbsent ? 0 : field<char>(of, layout.frame_owner);
   };
   size_t count = 0;
-  for (const char* previous = nullptr; frame && count < kMaxFrames; frame = previous) {
+  for (const char* previous = nullptr; frame && count < most; frame = previous) {
     previous = field(frame, layout.frame_previous);
     if (owner(frame) >= kPyOwnedByInterpreter) continue;
     const char* code = untagged(frame, layout.frame_code);
@@ -170,29 +193,14 @@ template <typename Visit>
   return count;
 }
 
-// Arbitrary bits, two words for each position in a stack.
-constexpr auto kPositionKeys = [] {
-  std::array<uint64_t, 2 * kMaxFrames> keys{};
-  __uint128_t state = 1;
-  for (uint64_t& key : keys) {
-    state = state * 0xda942042e4dd58b5 + 0x9e3779b97f4a7c15;
-    key = state >> 64;
-  }
-  return keys;
-}();
-
-// Sums the frames with NH, the hash of UMAC, which takes one multiplication for each and needs no copy of
-// them. Two stacks have the same sum with a chance of at most 2^-64.
 template <size_t version>
 [[gnu::hot]] Digest digest_frames(const char* innermost) {
-  __uint128_t sum = 0;
-  const size_t count = walk(innermost, kPythonLayouts[version], [&](RawFrame frame, size_t position) {
+  KeySum sum;
+  walk(innermost, kPythonLayouts[version], [&](RawFrame frame, size_t position) {
     const uint32_t place = frame.offset << 2 | uint32_t{frame.in_generator} << 1 | uint32_t{frame.entry};
-    const uint64_t first = reinterpret_cast<uintptr_t>(frame.code) + kPositionKeys[2 * position];
-    const uint64_t second = (uint64_t{frame.generation} << 32 | place) + kPositionKeys[2 * position + 1];
-    sum += static_cast<__uint128_t>(first) * second;
+    sum.add(position, reinterpret_cast<uintptr_t>(frame.code), uint64_t{frame.generation} << 32 | place);
   });
-  return count == 0 ? Digest() : digest_of(bytes_of(sum), count);
+  return sum.digest();
 }
 
 // One for each layout, whose offsets are then constants.
@@ -247,14 +255,33 @@ PythonRuntime find_python() {
   return runtime;
 }
 
-[[gnu::hot]] Digest PythonStack::capture() {
+[[gnu::hot]] Digest PythonStack::capture(const FrameReadGuard& /*reading*/) {
   innermost_ = nullptr;
   digest_ = {};
   const Interpreter* python = found_interpreter.load(std::memory_order_acquire);
   if (!python) return {};
-  const FrameReadGuard reading;
   innermost_ = innermost_frame(*python);
   return digest_ = python->digest_frames(innermost_);
+}
+
+std::optional<uint16_t> PythonStack::position_of(std::string_view function) const {
+  std::optional<uint16_t> found;
+  const FrameReadGuard reading;
+  const Interpreter* python = found_interpreter;
+  if (!innermost_ || python->is_finalizing()) return found;
+  walk(innermost_, python->layout, [&](RawFrame frame, size_t position) {
+    if (!found && is_named(frame.code, function, python->layout) &&
+        field<int>(frame.code, python->layout.code_arguments) != 0)
+      found = position;
+  });
+  return found;
+}
+
+[[gnu::hot]] const char* PythonStack::first_argument_at(uint16_t position) const {
+  const PythonLayout& layout = found_interpreter.load(std::memory_order_relaxed)->layout;
+  const char* frame = innermost_;
+  while (is_interpreters_own(frame, layout) || position-- != 0) frame = field(frame, layout.frame_previous);
+  return untagged(frame, layout.frame_locals);
 }
 
 [[gnu::hot]] size_t first_arguments(std::string_view function, std::span<const char*> found) {
@@ -264,14 +291,9 @@ PythonRuntime find_python() {
   size_t count = 0;
   for (const char* frame = innermost_frame(*python); frame && count < found.size();
        frame = field(frame, layout.frame_previous)) {
-    if (layout.frame_owner != PythonLayout::kAbsent &&
-        field<char>(frame, layout.frame_owner) >= kPyOwnedByInterpreter)
-      continue;
+    if (is_interpreters_own(frame, layout)) continue;
     const char* code = untagged(frame, layout.frame_code);
-    const char* name = field(code, layout.code_name);
-    if (!function.empty() && (field<size_t>(name, kPyObjectLength) != function.size() ||
-                              std::memcmp(name + layout.ascii_header, function.data(), function.size()) != 0))
-      continue;
+    if (!function.empty() && !is_named(code, function, layout)) continue;
     if (field<int>(code, layout.code_arguments) == 0) continue;
     if (const char* argument = untagged(frame, layout.frame_locals)) found[count++] = argument;
   }
@@ -287,9 +309,10 @@ PythonRuntime find_python() {
       reinterpret_cast<uintptr_t>(untagged(innermost, python->layout.frame_code)) != earlier.code)
     return false;
   uint32_t offset = 0;
-  const size_t count = walk(innermost, python->layout, [&](RawFrame frame, size_t position) {
+  const auto note_innermost = [&](RawFrame frame, size_t position) {
     if (position == 0) offset = frame.offset;
-  });
+  };
+  const size_t count = walk(innermost, python->layout, note_innermost, earlier.callers + 2);
   return count <= earlier.callers + 1 && offset < earlier.offset;
 }
 
@@ -315,13 +338,9 @@ const char* const* outermost_locals(std::string_view function, std::string_view 
   const PythonLayout& layout = python->layout;
   const char* const* locals = nullptr;
   for (const char* frame = innermost_frame(*python); frame; frame = field(frame, layout.frame_previous)) {
-    if (layout.frame_owner != PythonLayout::kAbsent &&
-        field<char>(frame, layout.frame_owner) >= kPyOwnedByInterpreter)
-      continue;
+    if (is_interpreters_own(frame, layout)) continue;
     const char* code = untagged(frame, layout.frame_code);
-    const char* name = field(code, layout.code_name);
-    if (field<size_t>(name, kPyObjectLength) == function.size() && read_str(name, layout) == function &&
-        read_str(field(code, layout.code_filename), layout).ends_with(file))
+    if (is_named(code, function, layout) && is_in_file(code, file, layout))
       locals = reinterpret_cast<const char* const*>(frame + layout.frame_locals);
   }
   return locals;

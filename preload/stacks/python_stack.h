@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -57,12 +58,17 @@ const char* const* outermost_locals(std::string_view function, std::string_view 
 class PythonStack {
  public:
   // Returns a digest that stands for the frames; a zero one when there are none.
-  Digest capture();
+  Digest capture() { return capture(FrameReadGuard()); }
+  Digest capture(const FrameReadGuard& reading);
   Digest digest() const { return digest_; }  // of the last capture()
   // The frames of the last capture(), which must still be running.
   StackRef resolve() const;
   // Likewise, the frame that has so many callers.
   RunningFrame frame_with(uint32_t callers) const;
+  // Likewise, how far out the innermost call of a function with that name is, if it takes an argument.
+  std::optional<uint16_t> position_of(std::string_view function) const;
+  // Under the guard of the last capture(). Null while the argument is unset.
+  const char* first_argument_at(uint16_t position) const;
 
  private:
   const char* innermost_ = nullptr;

@@ -10,16 +10,16 @@
 #include "preload/platform/shield.h"
 
 namespace gpumemtrace::python {
-namespace {
-
-constexpr size_t kMaxAnnounced = 20;
 
 struct Collection {
   std::map<uint64_t, std::string> chains;  // by the address of a tensor's storage
   std::string first_chain;  // stands for memory with no tensor object, such as saved activations
   std::map<std::string, uint64_t> freed_bytes;
 };
-constinit thread_local Collection* collection = nullptr;
+
+namespace {
+
+constexpr size_t kMaxAnnounced = 20;
 
 void announce(const Collection& ended) {
   auto& announced = part<AnnouncedCycles>().chains;
@@ -46,7 +46,7 @@ void tell_of_collection(CollectionPhase phase, uint64_t address, const char* cha
   });
 }
 
-[[gnu::hot]] std::optional<std::string_view> count_if_collecting(uint64_t address, uint64_t size) {
+std::optional<std::string_view> count_if_collecting(uint64_t address, uint64_t size) {
   if (!collection) return std::nullopt;
   const auto known = collection->chains.find(address);
   const std::string& chain = known != collection->chains.end() ? known->second : collection->first_chain;

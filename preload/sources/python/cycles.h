@@ -18,6 +18,11 @@ struct AnnouncedCycles {
 enum class CollectionPhase : int { begin, held, end };
 void tell_of_collection(CollectionPhase phase, uint64_t address, const char* chain);
 
+struct Collection;
+// The one that this thread is running.
+inline constinit thread_local Collection* collection = nullptr;
+inline bool is_collecting() { return collection != nullptr; }
+
 // Inside shielded(). Nothing unless this thread is collecting. Otherwise it counts the block as freed by the
 // collector, and returns the chain of references that had held it, which may be empty.
 std::optional<std::string_view> count_if_collecting(uint64_t address, uint64_t size);

@@ -21,11 +21,6 @@ constexpr uint32_t kDeathsBeforeSharing = 256;
 
 bool wants_modules() { return settings().context && running_recorder(); }
 
-// What torch.compile runs in place of the model's code.
-bool is_generated(const char* module) {
-  return std::strcmp(name_of_type(type_of(module)), "GraphModule") == 0;
-}
-
 // The rest of this namespace is for modules.py.
 
 size_t take_new_module(Sighting* out, size_t room) {
@@ -71,7 +66,11 @@ const NativeFunction kModuleNatives[] = {{"take_new", take_new_module},
 
 PythonTask modules_task{.name = "modules", .source = modules_source, .natives = kModuleNatives};
 
-[[gnu::hot]] ModuleId innermost_module(size_t calls_to_skip) {
+bool is_generated(const char* module) {
+  return std::strcmp(name_of_type(type_of(module)), "GraphModule") == 0;
+}
+
+ModuleId innermost_module(size_t calls_to_skip) {
   if (!wants_modules()) return ModuleId::none;
   std::array<const char*, kMaxNesting> calls;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   const FrameReadGuard reading;
@@ -98,7 +97,7 @@ void await_module_paths() {
   if (!worker.await(modules_task, std::chrono::seconds(1))) has_given_up = true;
 }
 
-[[gnu::hot]] ModuleId ModuleDirectory::number_of(const char* module) {
+ModuleId ModuleDirectory::number_of(const char* module) {
   const std::lock_guard lock(mutex_);
   const auto known = by_address_.find(reinterpret_cast<uintptr_t>(module));
   // A named module of another class is the same one: fully_shard() and lazy modules change it.
@@ -157,6 +156,7 @@ std::vector<Sighting> ModuleDirectory::take_new() {
   const std::lock_guard lock(mutex_);
   if (new_.empty()) return {};
   std::vector<Sighting> oldest = std::move(new_.front());
+  if (new_.size() == kMaxUnseenModules) ++edition_;  // those that were turned away may come again
   new_.pop_front();
   return oldest;
 }
@@ -168,6 +168,7 @@ ModuleId ModuleDirectory::name(Sighting module, const ModuleName& name, bool is_
     running_recorder()->name_module(known.number, name);
   } else {
     renumber(known, name);
+    ++edition_;
   }
   known.type = module.type;
   known.is_named = true;
@@ -191,6 +192,7 @@ void ModuleDirectory::erase(uintptr_t address) {
   if (known == by_address_.end()) return;
   if (known->second.has_own_number) ++deaths_by_class_[known->second.class_key];
   by_address_.erase(known);
+  ++edition_;
 }
 
 }  // namespace gpumemtrace::python

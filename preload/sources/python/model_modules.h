@@ -2,6 +2,7 @@
 // frames, and gives it a number. The worker later adds the path, with preload/python/modules.py.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <mutex>
 #include <string>
@@ -16,9 +17,12 @@ namespace gpumemtrace::python {
 inline constexpr std::string_view kModuleCall = "_wrapped_call_impl";
 
 // These two are for use inside shielded(). They give none outside any call, and unless CONTEXT is on and the
-// recording runs. For backward, see torch::current_module().
+// recording runs. For backward, see torch::PythonCaller.
 ModuleId innermost_module(size_t calls_to_skip = 0);
 ModuleId outermost_module();
+// Whether a live module is what torch.compile runs in place of the model's code. innermost_module() passes
+// over those.
+bool is_generated(const char* module);
 
 // Inside shielded(), at an OOM, whose dump is saved at once and may be of the first forward pass. It waits
 // only while modules are being named, and gives up for good if that takes a second.
@@ -38,6 +42,8 @@ class ModuleDirectory {
 
   // For a module that is alive.
   ModuleId number_of(const char* module);
+  // Never 0. It changes whenever a known module's number may have.
+  uint64_t edition() const { return edition_.load(std::memory_order_acquire); }
 
   // For the worker. The next new module, followed by the objects whose methods it was called from.
   std::vector<Sighting> take_new();
@@ -60,6 +66,7 @@ class ModuleDirectory {
   void renumber(KnownModule& module, const ModuleName& name, bool may_own = true);
   void erase(uintptr_t address);
 
+  std::atomic<uint64_t> edition_{1};
   std::mutex mutex_;
   HashMap<uint64_t, KnownModule> by_address_;
   std::deque<std::vector<Sighting>> new_;

@@ -12,6 +12,7 @@
 #include "preload/sources/torch/abi.h"
 #include "preload/sources/torch/autograd_graphs.h"
 #include "preload/sources/torch/custom_nodes.h"
+#include "preload/sources/torch/python_caller.h"
 #include "preload/stacks/capture.h"
 
 #define NEXT_SEQUENCE_NUMBER "_ZN2at15sequence_number17get_and_incrementEv"
@@ -49,7 +50,7 @@ constexpr size_t kSharedNodeHeader = 24, kIntrusiveNodeHeader = 16;
 
 // By one thread.
 struct NodesRun {
-  HashMap<Digest, Site> sites;
+  AutogradGraphs::NodeSites sites;
   CustomNodeNames custom;
 };
 
@@ -81,7 +82,7 @@ const AutogradGraphs::NodeOrigin& origin_of(NodeEvaluation& running) {
 }
 
 // Whether non-reentrant checkpointing is running a forward function again.
-bool is_recomputing() {
+[[gnu::noinline]] bool is_recomputing() {
   const FrameReadGuard reading;
   const char* argument = nullptr;
   return first_arguments("unpack_hook", {&argument, 1}) != 0;
@@ -98,25 +99,30 @@ HostPointer execute(decltype(execute_shared)* next, size_t node_header, void* en
 
 }  // namespace
 
-[[gnu::hot]] const Site* running_node() {
+bool runs_node() { return evaluation != nullptr; }
+
+[[gnu::hot, gnu::flatten]] const Site* running_node() {
   if (!evaluation) return nullptr;
   const Site* site = origin_of(*evaluation).site;
-  return site->node == "PyNode" ? per_thread<NodesRun>().custom.named(site, evaluation->node) : site;
+  if (site->node != std::string_view("PyNode")) return site;
+  return rarely([&] { return per_thread<NodesRun>().custom.named(site, evaluation->node); });
 }
 
-[[gnu::hot]] ModuleId current_module() {
-  const ModuleId called = python::innermost_module();
-  if (called != ModuleId::none || !evaluation || !settings().context) return called;
+ModuleId module_of_running_node() {
+  if (!evaluation) return ModuleId::none;
   const AutogradGraphs::NodeOrigin& origin = origin_of(*evaluation);
   return origin.checkpointing != origin.module && is_recomputing() ? origin.checkpointing : origin.module;
 }
 
 [[gnu::hot]] uint64_t next_sequence_number() {
   const uint64_t number = next_next_sequence_number.get()();
-  shielded([&] {
-    const auto thread = wants_nodes() ? thread_number.get() : nullptr;
-    if (thread) part<AutogradGraphs>().node_made(thread(), number, current_module());
-  });
+  if (const auto thread = wants_nodes() ? thread_number.get() : nullptr) {
+    shielded_routine([&] {
+      const PythonCaller caller = find_python_caller();
+      part<AutogradGraphs>().node_made(thread(), number, caller.module,
+                                       caller.frames ? &caller.frames->stack : nullptr);
+    });
+  }
   return number;
 }
 

@@ -7,11 +7,12 @@
 
 namespace gpumemtrace::torch {
 
-// Inside shielded(). Null unless this thread is running an autograd node.
-const Site* running_node();
+// All of these may run inside shielded_routine().
 
-// Inside shielded(). The innermost module that this thread is calling. In backward, that of the forward call
-// which made the running node.
-ModuleId current_module();
+bool runs_node();
+// Null unless this thread is running an autograd node.
+const Site* running_node();
+// That of the forward call which made the running node.
+ModuleId module_of_running_node();
 
 }  // namespace gpumemtrace::torch

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 
-#include "format/base/bytes.h"
+#include "preload/platform/shield.h"
 #include "preload/sources/python/model_modules.h"
 #include "preload/stacks/capture.h"
 
@@ -15,7 +16,7 @@ namespace {
 
 constexpr size_t kRememberedNodes = 1 << 16;
 constexpr size_t kMaxStacks = 1 << 12;
-constexpr size_t kNodesAhead = 4;  // forward counts up, and backward down
+constexpr size_t kNodesAhead = 8;  // forward counts up, and backward down
 
 // What PyTorch identifies a node by. It follows the node's base class.
 struct NodeIdentity {
@@ -37,8 +38,8 @@ std::string class_name(const std::type_info& type) {
   return scope == std::string::npos ? name : name.substr(scope + 2);
 }
 
-size_t count_calls_in_checkpoint(const Stack& stack) {
-  size_t calls = 0;
+uint16_t count_calls_in_checkpoint(const Stack& stack) {
+  uint16_t calls = 0;
   for (const Frame& frame : stack.frames) {
     if (frame.code->name == "checkpoint") return calls;
     calls += frame.code->name == python::kModuleCall;
@@ -46,77 +47,94 @@ size_t count_calls_in_checkpoint(const Stack& stack) {
   return 0;
 }
 
-Digest capture_if_wanted(PythonStack& stack) { return settings().python_stacks ? stack.capture() : Digest(); }
+// Its low bits are the node's slot, and the next ones its tag.
+uint64_t place_of(uint64_t thread, uint64_t sequence_number) { return KeyHash()(thread) + sequence_number; }
+uint32_t tag_of(uint64_t place) { return place / kRememberedNodes; }
 
 }  // namespace
 
-void AutogradGraphs::node_made(uint64_t thread, uint64_t sequence_number, ModuleId module) {
-  PythonStack& stack = thread_stacks().python;
-  const Digest frames = capture_if_wanted(stack);
+[[gnu::hot]] void AutogradGraphs::node_made(uint64_t thread, uint64_t sequence_number, ModuleId module,
+                                            StackNumber* stack) {
   const std::lock_guard lock(mutex_);
-  const auto& [maker, calls] = resolved(frames, stack);
-  slot(thread, sequence_number) = {thread, sequence_number, maker, module,
-                                   calls == 0 ? module : python::innermost_module(calls)};
-  __builtin_prefetch(&slot(thread, sequence_number + kNodesAhead));
+  if (nodes_.empty() || (stack && stack->number < first_usable_number_)) [[unlikely]] {
+    rarely([&] {
+      nodes_.resize(kRememberedNodes);
+      if (stack) *stack = number_of(thread_stacks().python);
+    });
+  }
+  const auto [number, calls] = stack ? *stack : StackNumber();
+  const ModuleId checkpointing =
+      calls == 0 ? module : rarely([&] { return python::innermost_module(stack->calls_in_checkpoint); });
+  const uint64_t place = place_of(thread, sequence_number);
+  nodes_[place % kRememberedNodes] = {tag_of(place), number, module, checkpointing};
+  __builtin_prefetch(&nodes_[(place + kNodesAhead) % kRememberedNodes], 1);
 }
 
 void AutogradGraphs::backward_called(const void* task, size_t node_header, const Site* enclosing_node) {
-  PythonStack& stack = thread_stacks().python;
-  const Digest frames = capture_if_wanted(stack);
+  PythonStack& own = thread_stacks().python;
+  const bool needs_own = !enclosing_node && settings().python_stacks;
+  if (needs_own) own.capture();
   const std::lock_guard lock(mutex_);
   node_header_ = node_header;
+  StackRef stack = enclosing_node ? enclosing_node->python : nullptr;
+  if (needs_own) stack = stacks_.at(number_of(own).number);
   std::rotate(calls_.rbegin(), calls_.rbegin() + 1, calls_.rend());
-  calls_.front() = {task, enclosing_node ? enclosing_node->python : resolved(frames, stack).stack};
+  calls_.front() = {task, stack ? stack->digest : Digest(), stack};
 }
 
-[[gnu::hot]] AutogradGraphs::NodeOrigin AutogradGraphs::describe(const void* task, const char* node,
-                                                                 HashMap<Digest, Site>& known) {
+[[gnu::hot, gnu::noinline, gnu::flatten]] AutogradGraphs::NodeOrigin AutogradGraphs::describe(
+    const void* task, const char* node, NodeSites& known) {
   const std::type_info* type = (*reinterpret_cast<const std::type_info* const* const*>(node))[-1];
   const std::lock_guard lock(mutex_);
-  const MadeNode& made = maker_of(node);
-  const StackRef &caller = caller_of(task), &forward = made.stack;
-  // A site keeps its stacks alive, so their addresses stand for them.
-  const void* const parts[] = {type, caller.get(), forward.get()};
-  const Digest key = digest_of(bytes_of(parts));
-  if (const auto found = known.find(key); found != known.end()) [[likely]] {
-    return {&found->second, made.module, made.checkpointing};
+  const MadeNode made = maker_of(node);
+  const BackwardCall& call = call_of(task);
+  Site& site = known[{call.digest.low ^ reinterpret_cast<uintptr_t>(type), call.digest.high ^ made.stack}];
+  if (site.digest == Digest()) [[unlikely]] {
+    rarely([&] {
+      site = {.python = call.stack,
+              .forward = made.stack != 0 ? stacks_.at(made.stack) : nullptr,
+              .node = class_name(*type)};
+      site.digest = site_digest(site);
+    });
   }
-  if (known.size() > kMaxStacks) known.clear();
-  Site site{.python = caller, .forward = forward, .node = class_name(*type)};
-  site.digest = site_digest(site);
-  return {&(known[key] = std::move(site)), made.module, made.checkpointing};
+  return {&site, made.module, made.checkpointing};
 }
 
-AutogradGraphs::MadeNode& AutogradGraphs::slot(uint64_t thread, uint64_t sequence_number) {
-  if (nodes_.empty()) nodes_.resize(kRememberedNodes);
-  return nodes_[(KeyHash()(thread) + sequence_number) % kRememberedNodes];
+const AutogradGraphs::BackwardCall& AutogradGraphs::call_of(const void* task) const {
+  for (const BackwardCall& call : calls_) {
+    if (call.task == task) return call;
+  }
+  return unknown_call_;
 }
 
-const StackRef& AutogradGraphs::caller_of(const void* task) const {
-  const auto* call =
-      std::find_if(calls_.begin(), calls_.end(), [&](const BackwardCall& c) { return c.task == task; });
-  return call != calls_.end() ? call->stack : unknown_.stack;
-}
-
-const AutogradGraphs::MadeNode& AutogradGraphs::maker_of(const char* node) {
-  if (node_header_ == 0) return unknown_;
+AutogradGraphs::MadeNode AutogradGraphs::maker_of(const char* node) const {
+  if (node_header_ == 0 || nodes_.empty()) return {};
   NodeIdentity identity{};
   std::memcpy(&identity, node + node_header_, sizeof identity);
-  __builtin_prefetch(&slot(identity.thread_number, identity.sequence_number - kNodesAhead));
-  const MadeNode& made = slot(identity.thread_number, identity.sequence_number);
-  const bool remembered =
-      made.thread == identity.thread_number && made.sequence_number == identity.sequence_number;
-  return remembered ? made : unknown_;
+  const uint64_t place = place_of(identity.thread_number, identity.sequence_number);
+  __builtin_prefetch(&nodes_[(place - kNodesAhead) % kRememberedNodes]);
+  const MadeNode& made = nodes_[place % kRememberedNodes];
+  return made.tag == tag_of(place) ? made : MadeNode();
 }
 
-const AutogradGraphs::ResolvedStack& AutogradGraphs::resolved(Digest frames, const PythonStack& stack) {
-  if (stacks_.size() > kMaxStacks) stacks_.clear();
-  const auto [known, is_new] = stacks_.try_emplace(frames);
-  if (const StackRef own = is_new && frames != Digest() ? stack.resolve() : nullptr) {
-    known.value() = {own, count_calls_in_checkpoint(*own)};
-    python::outermost_module();  // a known model may have become part of one that allocates nothing itself
+AutogradGraphs::StackNumber AutogradGraphs::number_of(const PythonStack& stack) {
+  if (const auto known = numbers_.find(stack.digest()); known != numbers_.end()) return known->second;
+  if (numbers_.size() == kMaxStacks) forget_unused_stacks();
+  const StackRef frames = stack.resolve();
+  const StackNumber added{next_number_++, frames ? count_calls_in_checkpoint(*frames) : uint16_t{0}};
+  stacks_[added.number] = frames;
+  python::outermost_module();  // a known model may have become part of one that allocates nothing itself
+  return numbers_[stack.digest()] = added;
+}
+
+void AutogradGraphs::forget_unused_stacks() {
+  HashMap<uint64_t, StackRef> used;
+  for (const MadeNode& node : nodes_) {
+    if (node.stack != 0 && !used.contains(node.stack)) used.emplace(node.stack, stacks_.at(node.stack));
   }
-  return known->second;
+  stacks_ = std::move(used);
+  numbers_.clear();
+  first_usable_number_ = next_number_;
 }
 
 }  // namespace gpumemtrace::torch

@@ -2,51 +2,22 @@
 
 #include <utility>
 
+#include "preload/platform/key_sum.h"
 #include "preload/platform/parts.h"
 #include "preload/platform/per_thread.h"
-#include "preload/platform/process.h"
+#include "preload/platform/shield.h"
 #include "preload/sources/python/model_modules.h"
-#include "preload/sources/torch/autograd.h"
-#include "preload/sources/torch/shapes.h"
-#include "preload/sources/torch/thread_controls.h"
 
 namespace gpumemtrace::torch {
 namespace {
 
-constexpr size_t kMaxThreadContexts = 1 << 14;
-
-// All that a context is made from. Whatever is added here goes into both functions.
-struct ContextSources {
-  const NewTensor* tensor = nullptr;
-  ModuleId module = ModuleId::none;
-  const ThreadControls* tags = existing_per_thread<ThreadControls>;
-
-  uint64_t tags_key() const { return tags ? tags->key() : 0; }
-  bool is_empty() const { return !tensor && module == ModuleId::none && tags_key() == 0; }
-
-  Digest key() const {
-    const uint64_t type = tensor ? 0x100U | static_cast<uint8_t>(tensor->scalar_type) : 0;
-    const auto sizes = std::as_bytes(tensor ? tensor->sizes : std::span<const int64_t>());
-    return digest_of({reinterpret_cast<const char*>(sizes.data()), sizes.size()},
-                     KeyHash()(static_cast<uint64_t>(module) << 9 | type) ^ tags_key());
-  }
-
-  [[gnu::cold]] ContextRef make() const {
-    Context context;
-    context.module = module;
-    if (tensor) {
-      context.dtype = dtype_name(tensor->scalar_type);
-      context.shape.emplace(tensor->sizes.begin(), tensor->sizes.end());
-    }
-    if (tags) {
-      context.metadata = tags->tag();
-      context.compile_context = tags->region();
-    }
-    return make_context(std::move(context));
-  }
+// It keeps its room, since a job with ever-new shapes has a new context for most of its allocations.
+struct ContextDraft {
+  Context context;
+  ByteWriter record;
 };
 
-[[gnu::cold]] void check_hooks(Recorder& recorder, bool has_shape) {
+void check_hooks(Recorder& recorder, bool has_shape) {
   if (!has_shape) notice_if_shapes_are_missing(recorder);
   // It checks how this PyTorch calls modules, and is then compiled by the time of the first call.
   part<python::PythonWorker>().wake(python::modules_task);
@@ -54,20 +25,42 @@ struct ContextSources {
 
 }  // namespace
 
-[[gnu::hot]] NumberedContext* take_block_context(Recorder& recorder, ContextCache& known) {
-  if (!settings().context) return nullptr;
-  const ContextSources sources{.tensor = std::exchange(new_tensor, nullptr), .module = current_module()};
+BlockContext BlockContext::take(Recorder& recorder, ModuleId module) {
+  const ThreadControls* tags = existing_per_thread<ThreadControls>;
+  const BlockContext taken{std::exchange(new_tensor, nullptr), module,
+                           tags && tags->key() != 0 ? tags : nullptr};
   static constinit std::atomic<bool> is_checked{false};
-  if (!is_checked.load(std::memory_order_relaxed) && !is_checked.exchange(true))
-    check_hooks(recorder, sources.tensor != nullptr);
-  if (sources.is_empty()) return nullptr;
+  if (!is_checked.load(std::memory_order_relaxed) && !is_checked.exchange(true)) [[unlikely]]
+    rarely([&] { check_hooks(recorder, taken.tensor != nullptr); });
+  return taken;
+}
 
-  const Digest key = sources.key();
-  if (const auto found = known.find(key); found != known.end()) [[likely]] {
-    return &found.value();
+Digest BlockContext::key() const {
+  const uint64_t type = tensor ? 0x100U | static_cast<uint8_t>(tensor->scalar_type) : 0;
+  KeySum sum;
+  sum.add(0, static_cast<uint64_t>(module) << 9 | type, tags ? tags->key() : 0);
+  if (tensor) {
+    const std::span sizes = tensor->sizes.first(std::min(tensor->sizes.size(), kMaxDimensions + 1));
+    for (size_t i = 0; i < sizes.size(); ++i) sum.add(i + 1, sizes[i], 0);
   }
-  if (known.size() >= kMaxThreadContexts) known.clear();
-  return &(known[key] = {sources.make(), sources.module});
+  return sum.digest();
+}
+
+std::string_view BlockContext::record() const {
+  if (!tensor && module == ModuleId::none && !tags) return {};
+  auto& [context, record] = per_thread<ContextDraft>();
+  context.module = module;
+  context.dtype = tensor ? dtype_name(tensor->scalar_type) : std::string_view();
+  if (tensor && tensor->sizes.size() <= kMaxDimensions) {
+    (context.shape ? *context.shape : context.shape.emplace())
+        .assign(tensor->sizes.begin(), tensor->sizes.end());
+  } else {
+    context.shape.reset();
+  }
+  context.metadata.assign(tags ? tags->tag() : "", 0, kMaxTextBytes);
+  context.compile_context.assign(tags ? tags->region() : "", 0, kMaxTextBytes);
+  write_context(record.clear(), context);
+  return record.bytes();
 }
 
 }  // namespace gpumemtrace::torch

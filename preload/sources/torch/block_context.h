@@ -2,13 +2,23 @@
 #pragma once
 
 #include "preload/core/recorder.h"
+#include "preload/sources/torch/shapes.h"
+#include "preload/sources/torch/thread_controls.h"
 
 namespace gpumemtrace::torch {
 
-// Of one thread.
-using ContextCache = HashMap<Digest, NumberedContext>;
+// All that a context is made from. Whatever is added here goes into both key() and record().
+struct BlockContext {
+  // Inside shielded_routine(), once for each allocation.
+  static BlockContext take(Recorder& recorder, ModuleId module);
 
-// Inside shielded(), once for each allocation. Null when nothing is known. Valid until the next call.
-NumberedContext* take_block_context(Recorder& recorder, ContextCache& known);
+  Digest key() const;
+  // Empty when nothing is known. Valid until the thread's next call.
+  std::string_view record() const;
+
+  const NewTensor* tensor = nullptr;
+  ModuleId module = ModuleId::none;
+  const ThreadControls* tags = nullptr;
+};
 
 }  // namespace gpumemtrace::torch

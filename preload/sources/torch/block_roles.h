@@ -2,16 +2,17 @@
 // one event for each change.
 #pragma once
 
-#include <mutex>
-
 #include "preload/core/recorder.h"
+#include "preload/sources/torch/role_table.h"
 
 namespace gpumemtrace::torch {
 
-// A part. Use it inside shielded(), while a recording runs. Each address is that of a storage which the
-// caller keeps alive, and one that is no block's is ignored.
+// A part. Use it inside shielded(), while a recording runs; for what hooks call, shielded_routine() will do.
+// Each address is that of a storage which the caller keeps alive, and one that is no block's is ignored.
 class BlockRoles {
  public:
+  // Says that the address is about to be used.
+  void expect(uint64_t address) const { blocks_.prefetch(address); }
   void allocated(const Allocation& block, bool by_module);
   // Before the free is recorded, so that no description can reach the next block at that address.
   void let_go(uint64_t address);
@@ -29,24 +30,32 @@ class BlockRoles {
   void describe_waiting();
 
  private:
-  struct LiveBlock {
-    uint64_t requested = 0;
-    uint64_t serial = 0;
-    uint64_t source = 0;  // the block that may yet turn out to be its parameter
-    ContextRef variable;
-    HeapId heap = HeapId::none;
-    bool by_module = false;
-    BlockRole role = BlockRole::unknown;
-    BlockRole role_with_source = BlockRole::unknown;
+  using LiveBlock = RoleTable::Entry;
+  struct Variable {
+    ContextRef context;
+    Numbered<ContextId> number;
+  };
+  // Of the few blocks that are variables, that wait for their source to turn out a parameter, or that are
+  // waited for.
+  struct Details {
+    uint64_t serial;
+    Variable variable, variable_of_copies;
+    uint64_t source;  // 0 unless it waits
+    uint64_t source_serial;
+    BlockRole role_with_source;
   };
 
-  LiveBlock* find(uint64_t address);
-  bool follow_source(uint64_t address, LiveBlock& block);
-  static bool tell(uint64_t address, LiveBlock& block, BlockRole role, const ContextRef& variable);
+  Details& details_of(LiveBlock& block);
+  void follow_parameter(LiveBlock& block, BlockRole role, const LiveBlock& parameter);
+  // False if this was known.
+  static bool tell(LiveBlock& block, BlockRole role);
+  static void tell(LiveBlock& block, BlockRole role, Variable& variable);
 
-  std::mutex mutex_;  // taken before the recorder's
-  HashMap<uint64_t, LiveBlock> blocks_;
-  uint64_t births_ = 0;
+  alignas(64) BriefMutex mutex_;  // taken before the recorder's
+  bool has_overflowed_ = false;
+  RoleTable blocks_;
+  HashMap<uint64_t, Details> details_;  // by address
+  uint64_t serials_ = 0;
 };
 
 }  // namespace gpumemtrace::torch

@@ -24,21 +24,24 @@ enum class TraceAction : uint32_t {
 struct AllocatorEntry {
   TraceAction action = TraceAction::alloc;
   int16_t device = 0;
+  bool knows_free = false;  // at an OOM, `address` has the bytes that the device has free
   uint64_t address = 0;
   uint64_t size = 0;     // as requested
   uint64_t rounded = 0;  // from the report
   uint64_t stream = 0;
   PoolId pool;
-  std::optional<uint64_t> device_free;  // at an OOM
 
-  // In place, which spares the hot path a copy.
-  [[gnu::always_inline]] void make_event(Recorder& recorder, EventBody& body) const {
+  Allocation allocation(Recorder& recorder) const {
+    return {address, rounded, size, stream, pool, recorder.heap(kTorchHeaps, device)};
+  }
+
+  void make_event(Recorder& recorder, EventBody& body) const {
     // The small pool takes memory in pieces of this size, and the large pool in larger ones.
     constexpr uint64_t kSmallSegmentBytes = 2 << 20;
     const HeapId heap = recorder.heap(kTorchHeaps, device);
     switch (action) {
       case TraceAction::alloc:
-        body.emplace<BlockAllocated>(BlockAllocated{{address, rounded, size, stream, pool, heap}});
+        body.emplace<BlockAllocated>(BlockAllocated{allocation(recorder)});
         break;
       case TraceAction::free_requested:
         body.emplace<FreeRequested>(FreeRequested{.address = address, .heap = heap});
@@ -60,7 +63,8 @@ struct AllocatorEntry {
         body.emplace<SnapshotTaken>(SnapshotTaken{size, heap});
         break;
       case TraceAction::oom:
-        body.emplace<RequestFailed>(RequestFailed{size, device_free, stream, pool, heap});
+        body.emplace<RequestFailed>(
+            RequestFailed{size, knows_free ? std::optional(address) : std::nullopt, stream, pool, heap});
         break;
     }
   }

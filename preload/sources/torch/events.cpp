@@ -10,8 +10,8 @@
 #include "preload/sources/python/cycles.h"
 #include "preload/sources/python/model_modules.h"
 #include "preload/sources/torch/abi.h"
+#include "preload/sources/torch/allocations.h"
 #include "preload/sources/torch/allocator.h"
-#include "preload/sources/torch/block_context.h"
 #include "preload/sources/torch/block_roles.h"
 #include "preload/sources/torch/controls.h"
 #include "preload/sources/torch/ipc.h"
@@ -48,8 +48,6 @@ bool gets_reported(const AllocatorEntry& added) {
 
 struct ThreadEntries {
   std::vector<AllocatorEntry> waiting;  // for their report
-  ContextCache contexts;
-  InputWatch inputs;
 };
 
 [[gnu::cold]] bool is_caught_by_torch() {
@@ -58,32 +56,16 @@ struct ThreadEntries {
   return part<WorkspaceSearches>().includes(stack.return_addresses());
 }
 
-// No one can have a new block's tensor, or still have a freed one's, before these events are recorded.
-[[gnu::hot]] void follow_roles(std::span<const Event> events, const NumberedContext* context) {
-  if (const auto* request = events.front().as<FreeRequested>()) {
-    part<BlockRoles>().let_go(request->address);
-  } else if (const auto* made = events.back().as<BlockAllocated>()) {
-    const ModuleId module = context ? context->module : ModuleId::none;
-    part<BlockRoles>().allocated(made->block, module != ModuleId::none);
-    per_thread<ThreadEntries>().inputs.allocated_in(module);
-    part<VariableSearch>().allocated();
-  } else if (events.back().is<RequestFailed>()) {
-    part<VariableSearch>().search_now();
-  }
-}
-
 // The events of one operation share one capture of the stack and one turn at the recorder's lock.
-[[gnu::hot]] void record_all(Recorder& recorder, std::vector<AllocatorEntry>& entries,
-                             NumberedContext* context = nullptr) {
+void record_together(Recorder& recorder, std::span<const AllocatorEntry> entries) {
   const TraceAction last = entries.back().action;
   const bool frees = last == TraceAction::free_requested || last == TraceAction::free_completed ||
                      last == TraceAction::segment_free || last == TraceAction::segment_unmap;
   if (last == TraceAction::segment_map) check_rank();
-  if (const AllocatorEntry& first = entries.front(); first.action >= TraceAction::segment_alloc)
-      [[unlikely]] {
-    if (first.action != TraceAction::snapshot) part<ControlLog>().device_in_use(recorder, first.device);
+  if (const AllocatorEntry& first = entries.front();
+      first.action >= TraceAction::segment_alloc && first.action != TraceAction::snapshot) {
+    part<ControlLog>().device_in_use(recorder, first.device);
   }
-  // Nearly always they fit on the stack, which unlike a buffer of ours is in the processor's cache.
   std::array<Event, 2> few;
   std::vector<Event> many(entries.size() > few.size() ? entries.size() : 0);
   const std::span events(many.empty() ? few.data() : many.data(), entries.size());
@@ -93,20 +75,35 @@ struct ThreadEntries {
 
   const Origin origin = frees ? free_origin() : allocation_origin();
   frees ? part<dumps::AutoSteps>().before_free() : part<dumps::DumpTriggers>().before_allocation();
-  if (!frees) look_for_model_call(recorder);
-  EventNames names{.text = {}, .numbered = context};
+  if (!frees && settings().python_stacks) {
+    look_for_model_call(recorder,
+                        per_thread<dumps::ThreadActivity>().known.of(thread_stacks().python).outer_call);
+  }
+  EventNames names;
   if (auto* request = std::get_if<FreeRequested>(&events.front().body)) {
     part<ExportedBlocks>().freeing(request->address);
     const auto chain = python::count_if_collecting(request->address, entries.front().rounded);
     request->by_cycle_collector = chain.has_value();
     names.text = chain.value_or(std::string_view());
+    part<BlockRoles>().let_go(request->address);
   }
-  if (settings().context) follow_roles(events, context);
+  if (failed) part<VariableSearch>().search_now();
   const uint64_t index = recorder.record(events, origin, names);
-  entries.clear();
   if (failed)
     failed->is_probe ? part<dumps::DumpTriggers>().out_of_memory_in_search(index)
                      : part<dumps::DumpTriggers>().out_of_memory(index);
+}
+
+void record_all(Recorder& recorder, std::vector<AllocatorEntry>& entries) {
+  const bool allocates = entries.back().action == TraceAction::alloc;
+  const auto others = std::span(entries).first(entries.size() - allocates);
+  if (!others.empty()) record_together(recorder, others);
+  if (allocates) record_allocation(recorder, entries.back());
+  entries.clear();
+}
+
+bool describes_block(const AllocatorEntry& entry, uint64_t address, uint64_t rounded) {
+  return entry.address == address && entry.size != 0 && entry.size <= rounded;
 }
 
 // Completes the waiting entries from the report. False when they do not describe what it does.
@@ -115,7 +112,7 @@ bool confirm(std::vector<AllocatorEntry>& entries, const AllocatorEntry& report)
   if (entry == entries.end() || entry->action != report.action || entry->device != report.device)
     return false;
   if (report.action == TraceAction::oom) return entry->size >= report.size;
-  if (entry->address != report.address || entry->size == 0 || entry->size > report.rounded) return false;
+  if (!describes_block(*entry, report.address, report.rounded)) return false;
   entry->rounded = report.rounded;
   return true;
 }
@@ -131,19 +128,37 @@ bool confirm(std::vector<AllocatorEntry>& entries, const AllocatorEntry& report)
   if (entries.back().action == TraceAction::free_requested) entries.push_back(report);
 }
 
-[[gnu::hot]] void reported(const AllocatorEntry& report) {
-  Recorder* recorder = running_recorder();
-  if (!recorder) recorder = start_recorder();
+[[gnu::noinline]] void reported(const AllocatorEntry& report) {
+  Recorder* recorder = start_recorder();
   if (!recorder) return;
-  ThreadEntries& thread = per_thread<ThreadEntries>();
-  std::vector<AllocatorEntry>& entries = thread.waiting;
+  std::vector<AllocatorEntry>& entries = per_thread<ThreadEntries>().waiting;
   if (confirm(entries, report)) {
     if (!layout_confirmed.load(std::memory_order_relaxed)) layout_confirmed = true;
   } else {
     go_by_report(*recorder, entries, report);
   }
-  record_all(*recorder, entries,
-             report.action == TraceAction::alloc ? take_block_context(*recorder, thread.contexts) : nullptr);
+  record_all(*recorder, entries);
+}
+
+// Nearly every report is of a lone allocation, or of a free that was complete at once. False for any other.
+[[gnu::always_inline]] inline bool record_if_routine(Recorder& recorder, std::vector<AllocatorEntry>& entries,
+                                                     uint64_t address, int64_t size, int16_t device) {
+  const bool allocates = size > 0;
+  if (entries.size() != (allocates ? 1 : 2)) return false;
+  AllocatorEntry& entry = entries.front();
+  entry.rounded = std::abs(size);
+  if (entry.action != (allocates ? TraceAction::alloc : TraceAction::free_requested) ||
+      !describes_block(entry, address, entry.rounded) || entry.device != device) {
+    return false;
+  }
+  if (allocates) {
+    record_allocation(recorder, entry);
+  } else if (entries.back().action != TraceAction::free_completed || entries.back().address != address ||
+             !record_plain_free(recorder, entry)) {
+    return false;
+  }
+  entries.clear();
+  return true;
 }
 
 [[gnu::noinline]] void add_entry(const AllocatorEntry& added) {
@@ -178,14 +193,13 @@ bool add_in_place(const AllocatorEntry& added) {
 
 [[gnu::hot]] void track(const TraceEntry& entry, bool has_pool) noexcept {
   if (entry.action > TraceAction::oom) return;
-  const AllocatorEntry added{
-      .action = entry.action,
-      .device = entry.device,
-      .address = entry.address,
-      .size = entry.size,
-      .stream = entry.stream,
-      .pool = has_pool ? PoolId{entry.pool[0], entry.pool[1]} : PoolId(),
-      .device_free = entry.action == TraceAction::oom ? std::optional(entry.address) : std::nullopt};
+  const AllocatorEntry added{.action = entry.action,
+                             .device = entry.device,
+                             .knows_free = entry.action == TraceAction::oom,
+                             .address = entry.address,
+                             .size = entry.size,
+                             .stream = entry.stream,
+                             .pool = has_pool ? PoolId{entry.pool[0], entry.pool[1]} : PoolId()};
   if (!add_in_place(added)) shielded([&] { add_entry(added); });
 }
 
@@ -198,14 +212,24 @@ void resolve_profiler_functions() {
 [[gnu::hot]] void report_usage(void* block, int64_t size, size_t allocated, size_t reserved,
                                C10Device device) {
   if (device.type == C10Device::kCuda) {
-    const auto bytes = static_cast<uint64_t>(std::abs(size));
-    shielded([&] {
-      reported({.action = size > 0 ? TraceAction::alloc : TraceAction::free_requested,
-                .device = device.index,
-                .address = reinterpret_cast<uintptr_t>(block),
-                .size = bytes,
-                .rounded = bytes});
-    });
+    const auto address = reinterpret_cast<uintptr_t>(block);
+    bool is_recorded = false;
+    ThreadEntries* thread = existing_per_thread<ThreadEntries>;
+    if (thread && layout_confirmed.load(std::memory_order_relaxed)) [[likely]] {
+      shielded_routine([&] {
+        is_recorded = record_if_routine(*running_recorder(), thread->waiting, address, size, device.index);
+      });
+    }
+    if (!is_recorded) [[unlikely]] {
+      const auto bytes = static_cast<uint64_t>(std::abs(size));
+      shielded([&] {
+        reported({.action = size > 0 ? TraceAction::alloc : TraceAction::free_requested,
+                  .device = device.index,
+                  .address = address,
+                  .size = bytes,
+                  .rounded = bytes});
+      });
+    }
   }
   if (const auto next = next_report_usage.get()) next(block, size, allocated, reserved, device);
 }

@@ -23,10 +23,10 @@ class ExportedBlocks {
   // These two go around PyTorch's deleter.
   Export begin_drop(const void* context);
   void end_drop(Export exported);
+  bool is_dropping() const { return drops_.load(std::memory_order_acquire) != 0; }
   // Before any block's free is recorded.
   void freeing(uint64_t address) {
-    if (drops_.load(std::memory_order_acquire) != 0) [[unlikely]]
-      forget(address);
+    if (is_dropping()) forget(address);
   }
 
  private:

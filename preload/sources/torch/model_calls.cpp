@@ -24,9 +24,8 @@ constexpr size_t kMaxModulesOfCall = 1024;
 
 // Modules that are called one after another, such as a model and its loss or the layers in a list, make one
 // model call until one of them comes again.
-[[gnu::noinline]] void begin_call(Recorder& recorder, dumps::ThreadActivity& thread,
-                                  const dumps::OuterCall& call) {
-  if (running_node()) return;  // a recomputation
+void begin_call(Recorder& recorder, dumps::ThreadActivity& thread, const dumps::OuterCall& call) {
+  if (runs_node()) return;  // a recomputation
   const PythonStack& stack = thread_stacks().python;
   thread.call = call.site;
   thread.call_frame = stack.frame_with(call.callers);
@@ -40,13 +39,11 @@ constexpr size_t kMaxModulesOfCall = 1024;
 
 }  // namespace
 
-[[gnu::hot]] void look_for_model_call(Recorder& recorder) {
-  if (!settings().python_stacks) return;
+void look_for_model_call(Recorder& recorder, const dumps::OuterCall& call) {
   auto& thread = per_thread<dumps::ThreadActivity>();
-  const dumps::OuterCall call = thread.known.of(thread_stacks().python).outer_call;
   if (call.site == thread.call) return;
   thread.call = 0;
-  if (call.site != 0) begin_call(recorder, thread, call);
+  if (call.site != 0) rarely([&] { begin_call(recorder, thread, call); });
 }
 
 // Two calls from one line have the same frames, and nothing need be allocated or freed between them. What

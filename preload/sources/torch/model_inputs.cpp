@@ -57,24 +57,22 @@ void resolve_input_functions() {
         reinterpret_cast<TensorTest*>(find_next_function("_ZNK3c1010TensorImpl13requires_gradEv"));
 }
 
-bool InputWatch::describe_inputs() {
-  if (running_node()) return false;
+void InputWatch::describe_inputs() {
   const FrameReadGuard reading;
   const python::CApi* api = part<python::PythonWorker>().prepared_api();
   const char* const* locals = outermost_locals(python::kModuleCall, "torch/nn/modules/module.py");
-  if (!locals || !api) return true;
+  if (!locals || !api) return;
   // After `self`. From Python 3.14, a frame tags its references in their lowest bits.
   const auto local = [&](size_t place) {
     return reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(locals[place]) & ~uintptr_t{3});
   };
   char *positional = local(1), *keywords = local(2);
-  if (!has_flag(positional, kTupleFlag) || !has_flag(keywords, kDictFlag)) return true;
+  if (!has_flag(positional, kTupleFlag) || !has_flag(keywords, kDictFlag)) return;
   ArgumentWalk walk{python::word_at(python::type_of(positional) + kBasicSizeOffset)};
   walk.visit(positional, 0);
   python::PyRef value = nullptr;
   for (ssize_t place = 0; api->next_in_dict(keywords, &place, nullptr, &value) != 0;)
     walk.visit(static_cast<const char*>(value), 1);
-  return true;
 }
 
 }  // namespace gpumemtrace::torch

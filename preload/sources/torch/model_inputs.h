@@ -2,6 +2,8 @@
 #pragma once
 
 #include "format/events/event.h"
+#include "preload/platform/shield.h"
+#include "preload/sources/torch/autograd.h"
 
 namespace gpumemtrace::torch {
 
@@ -9,18 +11,18 @@ namespace gpumemtrace::torch {
 // first one in a module after one outside any, and whenever that module allocates again.
 class InputWatch {
  public:
-  // Inside shielded().
+  // Inside shielded_routine().
   void allocated_in(ModuleId module) {
     if (module == ModuleId::none) {
       first_module_ = module;
-    } else if (first_module_ == ModuleId::none || first_module_ == module) {
-      if (describe_inputs()) first_module_ = module;
+    } else if ((first_module_ == ModuleId::none || first_module_ == module) && !runs_node()) {
+      rarely(describe_inputs);
+      first_module_ = module;
     }
   }
 
  private:
-  // False outside a forward pass.
-  static bool describe_inputs();
+  static void describe_inputs();
 
   ModuleId first_module_ = ModuleId::none;
 };

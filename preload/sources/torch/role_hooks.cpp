@@ -56,10 +56,7 @@ constexpr size_t kMaxNodeWords = 128;
 
 template <typename Work>
 void with_roles(Work work) {
-  if (!running_recorder()) return;
-  shielded([&] {
-    if (settings().context) work(part<BlockRoles>());
-  });
+  if (running_recorder() && settings().context) shielded_routine([&] { work(part<BlockRoles>()); });
 }
 
 // A pack hook, as of checkpointing or offloading, leaves no tensor in the SavedVariable, and may keep none.
@@ -91,18 +88,20 @@ std::string roles_without_hooks() {
   return missing;
 }
 
-[[gnu::hot]] void save_tensor(HostPointer* saved, const HostPointer& tensor, bool is_output, bool is_view) {
+[[gnu::hot, gnu::flatten]] void save_tensor(HostPointer* saved, const HostPointer& tensor, bool is_output,
+                                            bool is_view) {
   next_save_tensor.get()(saved, tensor, is_output, is_view);
   if (running_recorder()) note_saved(*saved, tensor.object, no_tensor.get());
 }
 
-void save_optional(HostPointer* saved, const OptionalTensor& tensor, bool is_output, bool is_view) {
+[[gnu::hot]] void save_optional(HostPointer* saved, const OptionalTensor& tensor, bool is_output,
+                                bool is_view) {
   next_save_optional.get()(saved, tensor, is_output, is_view);
   if (running_recorder() && tensor.has_value) note_saved(*saved, tensor.object, no_tensor.get());
 }
 
 // Compiled autograd and some trainers set gradients without the engine, but whoever uses one asks here.
-[[gnu::hot]] const HostPointer& gradient_of(const void* tensor) {
+[[gnu::hot, gnu::flatten]] const HostPointer& gradient_of(const void* tensor) {
   const HostPointer& gradient = next_gradient_of.get()(tensor);
   note_gradient(tensor, gradient);
   return gradient;

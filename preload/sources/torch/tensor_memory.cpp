@@ -30,7 +30,10 @@ struct HostClass {
     if (!may_be_pointer(object)) return false;
     const void* vtable = word_of(object, 0);
     if (!may_be_pointer(vtable)) return false;
-    if (vtable == known_vtable.load(std::memory_order_relaxed)) return true;
+    return vtable == known_vtable.load(std::memory_order_relaxed) || is_class_with(vtable);
+  }
+
+  [[gnu::noinline]] bool is_class_with(const void* vtable) {
     const void* type = static_cast<const void* const*>(vtable)[-1];
     if (!may_be_pointer(type) || std::strcmp(static_cast<const char*>(word_of(type, 1)), mangled_name) != 0)
       return false;

@@ -95,13 +95,15 @@ python::PythonTask variables_task{.name = "variables",
 
 }  // namespace
 
-[[gnu::hot]] void VariableSearch::allocated() {
+void VariableSearch::allocated() {
   // Reading the clock at every allocation would show in a step's time.
-  constexpr uint64_t kEvery = 16, kEachOfFirst = 4096;
+  constexpr uint64_t kEvery = 64, kEachOfFirst = 4096;
   const uint64_t count = allocations_.load(std::memory_order_relaxed);
   allocations_.store(count + 1, std::memory_order_relaxed);
   if (count >= kEachOfFirst && count % kEvery != 0) return;
-  if (Clock::now() >= due_.load(std::memory_order_relaxed)) search_now();
+  rarely([&] {
+    if (Clock::now() >= due_.load(std::memory_order_relaxed)) search_now();
+  });
 }
 
 void VariableSearch::optimizer_stepped() {

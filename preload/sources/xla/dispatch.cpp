@@ -54,7 +54,10 @@ struct DispatchSites {
 // The frames are read now, since they may change once the call has returned.
 SiteRef site_of_caller() {
   if (!settings().python_stacks) return nullptr;
-  const Origin origin(thread_stacks(), /*native=*/false, /*python=*/true);
+  PythonStack& stack = thread_stacks().python;
+  stack.capture();
+  Origin origin;
+  origin.add_python(stack);
   if (origin.key() == Digest()) return nullptr;
   auto& known = per_thread<DispatchSites>().by_stack;
   if (known.size() >= DispatchSites::kMaxKept) known.clear();
@@ -94,11 +97,13 @@ Dispatch OpenDispatches::served_by_this_thread() {
 const Site* served_call() {
   OpenDispatches& dispatches = part<OpenDispatches>();
   if (dispatches.open_count == 0) return nullptr;
-  NativeStack& stack = thread_stacks().native;
-  if (!settings().native_stacks) stack.capture();
-  const auto is_in_plugin = [&](uintptr_t address) { return dispatches.plugin.contains(address); };
-  if (std::ranges::none_of(stack.return_addresses(), is_in_plugin)) return nullptr;
-  return (per_thread<DispatchSites>().served = dispatches.served_by_this_thread().site).get();
+  return rarely([&]() -> const Site* {
+    NativeStack& stack = thread_stacks().native;
+    if (!settings().native_stacks) stack.capture();
+    const auto is_in_plugin = [&](uintptr_t address) { return dispatches.plugin.contains(address); };
+    if (std::ranges::none_of(stack.return_addresses(), is_in_plugin)) return nullptr;
+    return (per_thread<DispatchSites>().served = dispatches.served_by_this_thread().site).get();
+  });
 }
 
 void watch_dispatches(std::span<uintptr_t> api, const SymbolsByName& symbols) {

@@ -32,10 +32,12 @@ void copy_record(StagingHeader& header, char* ring, size_t capacity, uint64_t of
   __builtin_prefetch(ring + ((offset + 256) & (capacity - 1)), 1);
 }
 
-// A write that changes nothing, even when the producer has got there.
+// A write that changes nothing, even when the producer has got there. Reading first would map the kernel's
+// page of zeros, and replacing that interrupts every processor on which the job runs.
 [[gnu::no_sanitize_thread]] void touch_byte(char* byte) {
-  char value = __atomic_load_n(byte, __ATOMIC_RELAXED);
-  __atomic_compare_exchange_n(byte, &value, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  char value = 0;
+  if (!__atomic_compare_exchange_n(byte, &value, 0, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+    __atomic_compare_exchange_n(byte, &value, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
 }
 
 }  // namespace

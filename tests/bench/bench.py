@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import REAL_GPUS
 
 # Each is imported only when it runs, since another Python may lack what the others need.
-PARTS = ("overhead", "footprint", "many_blocks", "start_up", "scaling", "replays", "explorer")
+PARTS = ("overhead", "direct_calls", "footprint", "many_blocks", "start_up", "scaling", "replays", "explorer")
 
 parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
 parser.add_argument("--only", choices=PARTS, action="append", help="run this part; may be repeated")

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import ctypes
 import functools
 import gc
 import itertools
@@ -104,9 +105,22 @@ def four_threads():
     return lambda: list(pool.map(serve, range(4)))
 
 
+def driver_calls(pairs):
+    KEPT.append(torch.empty(1, device="cuda"))  # makes the context
+    driver, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
+    allocate, free, size = driver.cuMemAlloc_v2, driver.cuMemFree_v2, ctypes.c_size_t(4096)
+
+    def step():
+        for _ in range(pairs):
+            assert allocate(ctypes.byref(address), size) == 0
+            free(address)
+
+    return step
+
+
 @functools.cache
-def step_of(workload):
-    return globals()[workload]()
+def step_of(workload, *arguments):
+    return globals()[workload](*arguments)
 
 
 def allocations():
@@ -117,13 +131,25 @@ def record_history(stacks, max_entries):
     torch.cuda.memory._record_memory_history(stacks=stacks, max_entries=max_entries)
 
 
-def seconds_per_allocation(workload):
-    step = step_of(workload)
-    before = allocations()
+def seconds_of_step(*workload):
+    step = step_of(*workload)
     step()  # Untimed, to take the processor's caches back from the other jobs.
     start = time.perf_counter()
     step()
-    seconds = time.perf_counter() - start
+    return time.perf_counter() - start
+
+
+def allocations_of_step(workload):
+    step_of(workload)()
+    before = allocations()
+    step_of(workload)()
+    return allocations() - before
+
+
+def seconds_per_allocation(workload):
+    step_of(workload)
+    before = allocations()
+    seconds = seconds_of_step(workload)
     return 2 * seconds / (allocations() - before)
 
 

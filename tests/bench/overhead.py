@@ -59,6 +59,13 @@ def measure(folder, launches):
         ],
     )
     print_table(
-        ["Workload", "Untraced, us per allocation", "A second untraced job adds, us"],
-        [[name, *(spread(seconds[name, mode], 1e6) for mode in (UNTRACED, CONTROL))] for name in WORKLOADS],
+        ["Workload", "Untraced, us per allocation", "A second untraced job adds, us", "gpumemtrace adds, %"],
+        [
+            [
+                name,
+                *(spread(seconds[name, mode], 1e6) for mode in (UNTRACED, CONTROL)),
+                spread(ratios(seconds[name, ("ours", "all")], seconds[name, UNTRACED]), 100),
+            ]
+            for name in WORKLOADS
+        ],
     )

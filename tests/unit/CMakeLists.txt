@@ -16,7 +16,9 @@ if(GPUMEMTRACE_SANITIZE)
 endif()
 add_test(NAME trace_test COMMAND trace_test)
 
-add_executable(preload_test preload/compactor_test.cpp)
+add_executable(preload_test preload/compactor_test.cpp preload/recorder_test.cpp preload/record_path_test.cpp
+  preload/dump_backlog_test.cpp ${PROJECT_SOURCE_DIR}/preload/dumps/dump_backlog.cpp)
+compile_by_folder(preload_test)
 target_compile_options(preload_test PRIVATE -O0)
 target_link_libraries(preload_test PRIVATE preload_core GTest::gtest_main)
 add_test(NAME preload_test COMMAND preload_test)

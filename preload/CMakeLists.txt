@@ -3,7 +3,8 @@ file(GLOB core_sources CONFIGURE_DEPENDS platform/*.cpp stacks/*.cpp core/*.cpp)
 add_library(preload_core STATIC ${core_sources})
 compile_by_folder(preload_core)
 target_link_libraries(preload_core PUBLIC format libunwind Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_options(preload_core PUBLIC -ftls-model=initial-exec)
+# Vectors would read a digest's two words as one just after they were stored, which stalls the processor.
+target_compile_options(preload_core PUBLIC -ftls-model=initial-exec -fno-tree-slp-vectorize)
 set_target_properties(preload_core PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.S)

@@ -5,8 +5,10 @@
 // job computes. The hash table is consulted only when the order changes.
 #pragma once
 
+#include <algorithm>
 #include <array>
-#include <deque>
+#include <memory>
+#include <vector>
 
 #include "format/base/hash.h"
 
@@ -34,29 +36,68 @@ class Memo {
   static constexpr size_t kLineBytes = 64;
   struct alignas(kLineBytes) Entry {
     Digest key;
-    std::array<Entry*, 2> followers;
+    std::array<Entry*, 2> followers{};
     Value value{};
   };
 
+  // Some bits of the key spare most searches a look at other keys' entries.
+  struct Link {
+    uint16_t number = 0;  // of the entry, from 1
+    uint16_t tag = 0;
+  };
+  static_assert(kMaxEntries <= UINT16_MAX);
+  static constexpr size_t kPageEntries = 64;
+
   [[gnu::noinline]] Entry& look_up(Digest key) {
-    if (entries_.size() == kMaxEntries) {
-      latest_ = &(start_ = blank(kNoKey));
-      by_hash_.clear();
-      entries_.clear();
+    if (size_ == kMaxEntries) forget_all();
+    if (2 * size_ >= links_.size()) grow();
+    Link& link = link_for(key);
+    if (link.number == 0) {
+      if (size_ == pages_.size() * kPageEntries) pages_.push_back(std::make_unique<Page>());
+      link.number = ++size_;
+      numbered(link.number) = blank(key);
+      __builtin_prefetch(&numbered(link.number) + 1, 1);  // for the next new key
     }
-    Entry*& entry = by_hash_[key.low ^ KeyHash()(key.high)];
-    if (!entry || entry->key != key) entry = &entries_.emplace_back(blank(key));
-    latest_->followers = {entry, latest_->followers.front()};
-    return *entry;
+    Entry& entry = numbered(link.number);
+    latest_->followers = {&entry, latest_->followers.front()};
+    return entry;
   }
 
+  // For a new key, an empty one that has its tag.
+  Link& link_for(Digest key) {
+    const uint64_t hash = KeyHash()(key.low ^ KeyHash()(key.high));
+    const auto tag = static_cast<uint16_t>(hash >> 48);
+    for (size_t at = hash;; ++at) {
+      Link& link = links_[at & (links_.size() - 1)];
+      if (link.number == 0) link.tag = tag;
+      if (link.number == 0 || (link.tag == tag && numbered(link.number).key == key)) return link;
+    }
+  }
+
+  void grow() {
+    links_.assign(std::max(2 * links_.size(), kPageEntries), {});
+    for (size_t number = 1; number <= size_; ++number) link_for(numbered(number).key).number = number;
+  }
+
+  // The room is kept: a job with ever-new keys would otherwise churn the heap that it shares with us.
+  void forget_all() {
+    latest_ = &(start_ = blank(kNoKey));
+    links_.assign(links_.size(), {});
+    size_ = 0;
+  }
+
+  Entry& numbered(size_t number) {
+    return (*pages_[(number - 1) / kPageEntries])[(number - 1) % kPageEntries];
+  }
   Entry blank(Digest key) { return {key, {&start_, &start_}}; }
 
   static constexpr Digest kNoKey{UINT64_MAX, UINT64_MAX};
   Entry* latest_ = &start_;
   Entry start_ = blank(kNoKey);
-  std::deque<Entry> entries_;
-  HashMap<uint64_t, Entry*> by_hash_;
+  using Page = std::array<Entry, kPageEntries>;
+  std::vector<std::unique_ptr<Page>> pages_;
+  size_t size_ = 0;
+  std::vector<Link> links_;  // a hash table, at most half full
 };
 
 }  // namespace gpumemtrace

@@ -37,7 +37,8 @@ class RoleTable {
   }
 
   void put(const Entry& entry) {
-    if (2 * size_ >= entries_.size()) [[unlikely]]
+    // A small table is kept sparse for speed, and a large one fuller for room.
+    if ((size_ < kManyEntries ? 4 : 2) * size_ >= entries_.size()) [[unlikely]]
       grow();
     Entry& place = place_of(entry.address);
     size_ += place.address == 0;
@@ -58,6 +59,8 @@ class RoleTable {
   size_t size() const { return size_; }
 
  private:
+  static constexpr size_t kManyEntries = 1 << 14;
+
   size_t mask() const { return mask_.load(std::memory_order_relaxed); }
   size_t home_of(uint64_t address) const { return KeyHash()(address) & mask(); }
 

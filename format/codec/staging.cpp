@@ -199,6 +199,7 @@ StagingCopy::StagingCopy(const File& file) {
   writer_alive = has_staging_writer(file);
   events = read_staging_header(file).events;  // first, so that it counts nothing that was committed later
   const StagingHeader before = read_staging_header(file);
+  std::atomic_thread_fence(std::memory_order_acquire);  // these reads are plain loads from the writer's pages
   ring.resize(before.capacity);  // what a cut file lacks stays zero, and fails its checksums
   // Only what is unreleased, which may wrap around.
   const uint64_t size = std::min(before.committed - before.released, before.capacity);
@@ -208,6 +209,7 @@ StagingCopy::StagingCopy(const File& file) {
     file.read(kStagingHeaderBytes + offset, length).copy(ring.data() + offset, length);
   version = static_cast<uint8_t>(before.magic[kMagicBytes - 1]);
   end = before.committed;
+  std::atomic_thread_fence(std::memory_order_acquire);
   // Only what was still unreleased after the copy is sure not to have been overwritten during it.
   begin = std::min(read_staging_header(file).released, end);
   if (end - begin > ring.size()) throw FormatError("its header is damaged");

@@ -27,7 +27,13 @@ inline std::atomic<int> reading_threads{0};
 
 class FrameReadGuard {
  public:
-  FrameReadGuard() { ++reading_threads; }
+  FrameReadGuard() {
+    ++reading_threads;
+#ifndef __x86_64__
+    // Python reads its flag with a relaxed load, which only x86-64 keeps behind that increment.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+  }
   FrameReadGuard(const FrameReadGuard&) = delete;
   FrameReadGuard& operator=(const FrameReadGuard&) = delete;
   ~FrameReadGuard() { --reading_threads; }

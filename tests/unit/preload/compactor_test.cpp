@@ -30,6 +30,24 @@ class Compaction : public InTemporaryFolder, CompactorObserver {
     }
   }
 
+  // By the short way. Every second block is freed at once, and all have a context that is named after
+  // `first`.
+  void allocate_shortly(uint64_t first, uint64_t count) {
+    const HeapId heap = recorder.heap(kCudaHeaps, 0);
+    Numbered<SiteId> site;
+    Numbered<ContextId> context;
+    for (uint64_t number = first; number < first + count; ++number) {
+      const Allocation block{.address = 512 * number, .size = 1, .heap = heap};
+      while (!recorder.record_allocation(block, site, context)) {
+        site = recorder.number(Origin());
+        context = recorder.number_context(context_record({.name = std::to_string(first)}));
+      }
+      if (number % 2 == 0) continue;
+      while (!recorder.record_free(heap, block.address, site)) site = recorder.number(Origin());
+      if (number % 101 == 0) recorder.request_epoch();
+    }
+  }
+
   // For the compactor to store all that there is.
   void wait() {
     const uint64_t events = recorder.events();
@@ -84,6 +102,23 @@ TEST_F(Compaction, EveryEventIsHandedOverAcrossRotations) {
   const Trace trace = exit();
   EXPECT_EQ(expect_exact(trace), 1200);
   EXPECT_GT(list_segments(folder).size(), 1);
+}
+
+TEST_F(Compaction, ThreadsOnTheShortWayKeepTheirContextsAcrossEpochs) {
+  constexpr uint64_t kThreads = 4, kEach = 1000;
+  start();
+  std::vector<std::jthread> threads(kThreads);
+  for (uint64_t first = 0; std::jthread& thread : threads)
+    thread = std::jthread([this](uint64_t from) { allocate_shortly(from, kEach); },
+                          std::exchange(first, first + kEach));
+  threads.clear();
+  const Trace trace = exit();
+  const RunState state = trace.state_at(trace.range().end);
+  EXPECT_EQ(state.events, 2 * kThreads * kEach);
+  EXPECT_EQ(state.ledger.block_count(), kThreads * kEach / 2);
+  state.ledger.for_each_block([&](const Block& block) {
+    EXPECT_EQ(block.context->name, std::to_string(block.address / 512 / kEach * kEach));
+  });
 }
 
 TEST_F(Compaction, AnExitStoresTheSummaryAndRemovesTheRing) {

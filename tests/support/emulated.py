@@ -14,6 +14,7 @@ IMPOSSIBLE = {
         "test_says_when_nvidias_cupti_cannot_start",
         "test_shells_and_compilers_that_inherit_the_preload",
     ],
+    "scripts/test-aarch64 installs no Python 3.15": ["test_frames_equal_the_interpreters_own[3.15"],
     "qemu refuses the clone() that starts the converter": ["test_the_converter_"],
     "qemu's posix_spawn() cannot report an error": [
         "test_a_job_that_cannot_start",

@@ -43,6 +43,7 @@ void ResourceUpdate::charge(const DriverBlock& block, int64_t bytes) {
 }
 
 Resource* ResourceUpdate::find(const ResourceKey& key) {
+  if (key.space == KeySpace::none) return nullptr;
   const auto found = resources().find(key);
   return found == resources().end() ? nullptr : &found->second;
 }
@@ -63,6 +64,7 @@ Resource& ResourceUpdate::add(const ResourceKey& key, Resource resource) {
 }
 
 void ResourceUpdate::release(const ResourceKey& key, uint64_t ticket) {
+  if (key.space == KeySpace::none) return;
   const auto found = resources().find(key);
   if (found != resources().end() && found->second.serial <= ticket && --found->second.references == 0)
     remove(found);
@@ -82,6 +84,7 @@ void ResourceUpdate::remove_bindings_of(uint64_t serial) {
 }
 
 void ResourceUpdate::remove(ResourceMap::iterator resource) {
+  const bool may_have_bindings = resource->first.space != KeySpace::address;
   const Resource gone = std::move(resources().extract(resource).mapped());
   record_free(gone.block);
   charge(gone.block, -static_cast<int64_t>(gone.block.size));
@@ -90,7 +93,7 @@ void ResourceUpdate::remove(ResourceMap::iterator resource) {
     settle(*gone.reserve);
   }
   release(gone.holds);
-  remove_bindings_of(gone.serial);
+  if (may_have_bindings) remove_bindings_of(gone.serial);
 }
 
 void ResourceUpdate::settle(BulkReserve& reserve) {

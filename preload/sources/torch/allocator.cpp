@@ -96,7 +96,16 @@ void CachingAllocator::attach(const AllocatorLibrary& library, bool may_wait) {
 }
 
 void device_queried_by(uintptr_t caller) noexcept {
+  const CachingAllocator* allocator = wired_part<CachingAllocator>;
+  if (!tracing_enabled || (allocator && allocator->cannot_attach_for(caller))) return;
   shielded([&] { part<CachingAllocator>().attach_if_called_from(caller); });
+}
+
+// A job with another backend, or without PyTorch, asks for the current device for ever.
+bool CachingAllocator::cannot_attach_for(uintptr_t caller) const noexcept {
+  const AllocatorLibrary* library = library_;
+  if (!library) return foreign_callers_[KeyHash()(caller) % std::size(foreign_callers_)] == caller;
+  return !library->range.contains(caller) || !library->can_track() || !native_allocator(*library);
 }
 
 void CachingAllocator::watch_controls_of(uintptr_t address) {

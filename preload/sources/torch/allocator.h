@@ -24,6 +24,8 @@ inline bool is_tracking() { return tracker.load(std::memory_order_acquire) == Tr
 class CachingAllocator final : public cuda::NestedAllocator {
  public:
   void attach_if_called_from(uintptr_t caller);
+  // Whether that is known to do nothing just now. It needs no shield.
+  bool cannot_attach_for(uintptr_t caller) const noexcept;
   // Before the allocator is initialised. The address is any in its library.
   void watch_controls_of(uintptr_t address);
   // Goes on with the profiler report alone, and says why.

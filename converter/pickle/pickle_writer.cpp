@@ -45,14 +45,7 @@ enum class PickleWriter::Opcode : uint8_t {
   long_binget = 'j',
 };
 
-[[gnu::noinline]] void PickleWriter::grow(size_t bytes) { frame_.resize(frame_bytes_ + bytes + kFrameBytes); }
-
-[[gnu::always_inline]] inline char* PickleWriter::room_for(size_t bytes) {
-  if (frame_.size() - frame_bytes_ < bytes) [[unlikely]] {
-    grow(bytes);
-  }
-  return &frame_[frame_bytes_];
-}
+void PickleWriter::grow(size_t bytes) { frame_.resize(frame_bytes_ + bytes + kFrameBytes); }
 
 [[gnu::always_inline]] inline void PickleWriter::put(Opcode opcode, uint64_t argument,
                                                      size_t argument_bytes) {
@@ -186,17 +179,13 @@ PickleWriter& PickleWriter::json(const nlohmann::json& value) {
 }
 
 PickleWriter& PickleWriter::recall(Memo value) {
+  static_assert(static_cast<char>(Opcode::binget) == kBinget);
   const auto index = static_cast<uint32_t>(value);
   if (index <= UINT8_MAX) {
     put(Opcode::binget, index, 1);
   } else {
     put(Opcode::long_binget, index, 4);
   }
-  return *this;
-}
-
-PickleWriter& PickleWriter::word(uint8_t place) {
-  put(Opcode::binget, place, 1);
   return *this;
 }
 

@@ -37,7 +37,14 @@ class PickleWriter {
   PickleWriter& json(const nlohmann::json& value);
   PickleWriter& recall(Memo value);
   // One of `words`, by its place.
-  PickleWriter& word(uint8_t place);
+  [[gnu::always_inline]] PickleWriter& word(uint8_t place) {
+    const size_t end = frame_bytes_ + 2;
+    char* out = room_for(2);
+    out[0] = kBinget;
+    out[1] = static_cast<char>(place);
+    frame_bytes_ = end;
+    return *this;
+  }
   // Of the value just written.
   Memo remember();
   // As number() and recall(), but in two bytes for a value that was written this way a moment ago.
@@ -67,9 +74,13 @@ class PickleWriter {
 
   // Only the first 256 memos have short names. Those that the words leave are overwritten as values recur.
   static constexpr size_t kShortMemos = 256, kRecentValues = 200;
+  static constexpr char kBinget = 'h';
 
-  void grow(size_t bytes);
-  char* room_for(size_t bytes);
+  [[gnu::cold, gnu::noinline]] void grow(size_t bytes);
+  [[gnu::always_inline]] char* room_for(size_t bytes) {
+    if (frame_.size() - frame_bytes_ < bytes) grow(bytes);
+    return &frame_[frame_bytes_];
+  }
   void put(Opcode opcode, uint64_t argument = 0, size_t argument_bytes = 0);
   template <typename Write>
   PickleWriter& recent(uint64_t key, Write write);

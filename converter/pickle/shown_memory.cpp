@@ -62,7 +62,7 @@ void ShownMemory::add_block(const ShownEvent& event, const SiteRef& site) {
   const uint64_t size = std::max(event.block_size, event.size);
   if (!fits_pickle(event.address, size)) return;
   const uint64_t end = event.address + size;
-  auto above = blocks_.lower_bound(event.address);
+  auto above = first_block_from(event.address);
   const bool overlaps = (above != blocks_.end() && above->first < end) ||
                         (above != blocks_.begin() && std::prev(above)->second.end_address() > event.address);
   const bool has_home = !overlaps && is_in_segment(event.address, end, event.device);
@@ -76,19 +76,26 @@ void ShownMemory::add_block(const ShownEvent& event, const SiteRef& site) {
     above = blocks_.lower_bound(event.address);
   }
 
-  ShownBlock* block = nullptr;
-  if (spare_) {
-    spare_.key() = event.address;
-    block = &blocks_.insert(above, std::move(spare_))->second;
-  } else {
-    block = &blocks_.try_emplace(above, event.address)->second;
+  if (spare_) spare_.key() = event.address;
+  const auto added =
+      spare_ ? blocks_.insert(above, std::move(spare_)) : blocks_.try_emplace(above, event.address);
+  above_latest_ = above;
+  ShownBlock& block = added->second;
+  static_cast<ShownEvent&>(block) = event;
+  block.block_size = size;
+  block.site = site;
+  block.owns_segment = owns_segment;
+  block.free_pending = false;
+  sink_(block, site);
+}
+
+// Blocks that pile up follow each other.
+ShownMemory::Blocks::iterator ShownMemory::first_block_from(uint64_t address) {
+  if (const auto above = above_latest_) {
+    const bool is_above = *above == blocks_.end() || (*above)->first >= address;
+    if (is_above && std::prev(*above)->first < address) return *above;
   }
-  static_cast<ShownEvent&>(*block) = event;
-  block->block_size = size;
-  block->site = site;
-  block->owns_segment = owns_segment;
-  block->free_pending = false;
-  sink_(*block, site);
+  return blocks_.lower_bound(address);
 }
 
 bool ShownMemory::is_in_segment(uint64_t begin, uint64_t end, int device) {
@@ -110,6 +117,7 @@ void ShownMemory::free_block(const ShownEvent& cause, const SiteRef& site) {
 
   show_end(block, Action::free_completed, cause, shown);
   latest_freed_.reset();
+  above_latest_.reset();
   Blocks::node_type freed = blocks_.extract(found);
   if (block.owns_segment) remove_segments(ending(segment_around(block), Action::segment_free, cause), shown);
   spare_ = std::move(freed);

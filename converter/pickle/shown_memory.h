@@ -48,6 +48,7 @@ class ShownMemory {
  private:
   void add_block(const ShownEvent& event, const SiteRef& site);
   void free_block(const ShownEvent& cause, const SiteRef& site);
+  Blocks::iterator first_block_from(uint64_t address);
   bool is_in_segment(uint64_t begin, uint64_t end, int device);
   void show_end(ShownBlock& block, Action action, const ShownEvent& cause, const SiteRef& site);
   void add_segment(const ShownEvent& event, const SiteRef& site);
@@ -60,6 +61,7 @@ class ShownMemory {
   // These spare most events a search or an allocation.
   const ShownSegment* latest_home_ = nullptr;
   std::optional<Blocks::iterator> latest_freed_;  // between the halves of its free
+  std::optional<Blocks::iterator> above_latest_;  // the block after the one just added
   Blocks::node_type spare_;
 };
 

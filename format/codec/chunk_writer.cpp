@@ -10,8 +10,10 @@ namespace gpumemtrace {
 namespace {
 
 constexpr int kZstdLevel = 3;
-// These are the job's RAM, and half of what the level would take. The window holds a step of 200,000 events.
+// These are the job's RAM, and half of what the level would take. The window holds a step of 100,000 events.
 constexpr int kWindowLog = 20, kHashLog = 16, kChainLog = 15;
+// Shorter matches are chance ones among the times, and cost more than they save.
+constexpr int kShortestMatch = 7;
 
 size_t checked(size_t result) {
   if (ZSTD_isError(result)) throw std::runtime_error(std::string("zstd: ") + ZSTD_getErrorName(result));
@@ -32,6 +34,7 @@ ChunkWriter::ChunkWriter() : zstd_(ZSTD_createCCtx(), ZSTD_freeCCtx) {
   checked(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_windowLog, kWindowLog));
   checked(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_hashLog, kHashLog));
   checked(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_chainLog, kChainLog));
+  checked(ZSTD_CCtx_setParameter(zstd_.get(), ZSTD_c_minMatch, kShortestMatch));
 }
 
 std::string ChunkWriter::begin() {

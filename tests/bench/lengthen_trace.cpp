@@ -1,5 +1,6 @@
 // lengthen_trace TRACE FOLDER EVENTS RANKS: writes traces of that many events, in which the later steps of a
 // steady job repeat. Recording them would take hours.
+#include "format/codec/staged_records.h"
 #include "format/reader/trace.h"
 #include "tests/unit/support/trace_builder.h"
 
@@ -7,7 +8,8 @@ namespace gpumemtrace {
 namespace {
 
 constexpr size_t kWarmUpParts = 6;
-constexpr uint64_t kEventsPerSegment = 1 << 20, kEventsPerChunk = 26'000;  // as a busy recorder has them
+// As a busy recorder has them.
+constexpr uint64_t kEventsPerSegment = 1 << 20, kEventsPerChunk = kMaxStagedEventsAtOnce;
 
 // An event with what its numbers stand for. None has more than one text or context.
 struct RecordedEvent {

@@ -35,6 +35,17 @@ TEST(EventCodec, EveryTypeSurvivesStagingAndABatch) {
   expect_same(decoded.events, events);
 }
 
+TEST(EventCodec, AColumnEndsWithItsLastChange) {
+  Batch batch, decoded;
+  for (uint64_t i = 0; i < 1000; ++i)
+    batch.events.push_back({BlockFreed{i == 3 ? 0U : 512U, HeapId{1}}, i, i < 999 ? 7U : 8U});
+  std::string bytes;
+  batch.encode(bytes);
+  decoded.decode(bytes);
+  expect_same(decoded.events, batch.events);
+  EXPECT_LT(bytes.size(), 3050U);  // the types, the times and the threads
+}
+
 TEST(EventCodec, ABatchMayHaveUnknownTypesAndFurtherColumns) {
   const auto freed = static_cast<char>(EventBody(BlockFreed()).index());
   ByteWriter out;

@@ -152,6 +152,14 @@ TEST_F(Forgery, ListsInACheckpoint) {
   expect_refusal("too many history series");
 }
 
+TEST_F(Forgery, BlocksInOneRecord) {
+  const std::string first = ByteWriter().text(zeros(6) + "\1" + zeros(3)).take() + zeros(10);
+  ByteWriter list;
+  append_record(list, Record::block, first + zeros(32));
+  add_checkpoint(list.take());
+  expect_refusal("too many blocks");
+}
+
 TEST_F(Forgery, OverlongTextsKeepNoMemory) {
   add_checkpoint();
   const std::string site =
@@ -211,6 +219,19 @@ TEST_F(Bomb, Facts) {
   for (int i = 0; i < 40; ++i)
     add({record(Record::fact, ByteWriter().text(std::to_string(i)).text(value)), {}});
   expect_defused();
+}
+
+// However many they are, each pays for its memory with stored bytes of its own.
+TEST(Expansion, TheMostRegularBlocksAreNoBomb) {
+  constexpr uint64_t kBlocks = 100'000;
+  RunState state;
+  BlockTable& blocks = state.ledger.to_change(HeapId{1}).blocks;
+  for (uint64_t i = 0; i < kBlocks; ++i)
+    blocks.add({.address = 512 * i, .heap = HeapId{1}}, {.index = i, .time_us = i}, nullptr, nullptr);
+  ChunkWriter writer;
+  uint64_t stored = 0;
+  for (const std::string& part : make_checkpoint(state).parts) stored += writer.chunk({}, part).size();
+  EXPECT_GE(2048 * stored, 256 * kBlocks);
 }
 
 // What a job with ever-new stacks writes is no bomb.

@@ -145,7 +145,11 @@ class StaleFinder {
       // Two at once are a loop's variable and its next value. A job that got by may keep more on purpose.
       if (!leaks && (!job_.is_oom() || rounds.size() < 3)) continue;
       const KnownBlock& typical = *series[(series.size() - 1) / 2];
-      const bool in_graph = typical.holder ? typical.is_held_by_graph() : job_.is_saved(typical);
+      // Without roles, a line that makes both saved tensors and temporaries may count all as the latter.
+      const bool seems_saved =
+          !job_.knows_roles && typical.call && leaks && std::ranges::any_of(job_.rank.leaks, &Leak::is_graph);
+      const bool in_graph =
+          typical.holder ? typical.is_held_by_graph() : job_.is_saved(typical) || seems_saved;
       Pile& pile = piles[typical.holder ? holder_root(typical) : in_graph ? "" : typical->site->line];
       pile.is_growing |= leaks || *rounds.rbegin() + 2 >= job_.round;
       pile.is_sure |= leaks || !job_.is_in_plain_loop;
@@ -300,7 +304,8 @@ class StaleFinder {
       const bool trains = reading_.purpose_of(example) == Reading::Purpose::training &&
                           job_.script.step_at(pile.blocks.front()->born) == job_.script.step_at(job_.now);
       std::string owner = graph_owner(example);
-      if (owner.empty()) owner = "what " + line + " returns";
+      if (owner.empty())
+        owner = "what " + (example.call ? "the call at " + call_of_model(*example->site) : line) + " returns";
       if (!holder_has(example, "[*]")) owner = with_carriers(pile, owner);
       change =
           fmt::format("Keep only .item() or {} in {}, so that each graph goes.{}",

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "converter/snapshots/call_finder.h"
 #include "converter/snapshots/snapshot_about.h"
 #include "converter/snapshots/snapshot_fields.h"
 
@@ -77,6 +78,9 @@ class SnapshotReader {
     if (fields.has(Word::action) && is_extent(fields, Word::addr, Word::size)) {
       const SnapshotEvent event = event_in(fields);
       contents_.has_event_in_model |= contents_.stacks.meaning(event.stack).is_in_model;
+      if (event.action == SnapshotEvent::Action::alloc &&
+          calls_.begins_call(contents_.stacks.meaning(event.stack)))
+        contents_.shows_model_calls |= calls_.has_seen_repetition();
       collection_of(list).events.push_back(event);
     } else if (fields.has(Word::state) && is_extent(fields, Word::address, Word::size)) {
       collection_of(list).blocks.push_back(block_in(fields));
@@ -219,6 +223,7 @@ class SnapshotReader {
 
   Unpickler unpickler_;
   SnapshotContents contents_;
+  SnapshotCallFinder calls_;
   std::deque<Collection> collections_{1};  // the first stays empty
   uint64_t entries_ = 0;
   uint32_t not_available_ = 0;

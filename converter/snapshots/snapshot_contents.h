@@ -56,6 +56,7 @@ struct SnapshotContents {
   std::vector<SnapshotAnnotation> annotations;
   std::optional<std::string> settings;  // as in PYTORCH_ALLOC_CONF
   bool has_event_in_model = false;
+  bool shows_model_calls = false;  // or else its stacks cannot tell one call from many
   bool is_ours = false;
   Facts facts;  // of our own pickles
   std::vector<std::string> notices;

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "converter/model/label.h"
+#include "converter/snapshots/call_finder.h"
 #include "converter/snapshots/device_replay.h"
 #include "converter/snapshots/pickle_scanner.h"
 #include "converter/snapshots/step_finder.h"
@@ -51,6 +52,9 @@ class SnapshotImporter final : ImportSink {
       annotate_until(event.time_us);
       set_time(event.time_us);
       mark(steps_.before(event));
+      if (contents_.shows_model_calls && event.action == SnapshotEvent::Action::alloc &&
+          calls_.begins_call(contents_.stacks.meaning(with_backward_thread(event).stack)))
+        mark(ModelCalled{});
       has_history_ |= event.action != SnapshotEvent::Action::snapshot;
       device->advance();
     }
@@ -265,6 +269,7 @@ class SnapshotImporter final : ImportSink {
 
   SnapshotContents contents_;
   SnapshotStepFinder steps_;
+  SnapshotCallFinder calls_;
   AllocatorSettings settings_;
   ImportDoubts doubts_;
   std::list<DeviceReplay> devices_;

@@ -112,6 +112,8 @@ uint32_t StackTable::stack_number(std::vector<uint32_t> frames) {
   Meaning meaning;
   for (const uint32_t frame : frames) {
     const Code& code = *places_[frame].code;
+    if (code.python_minor == kNamedPython)
+      meaning.python_calls = digest_of("", meaning.python_calls + frame).low;
     meaning.is_in_model |= code.name == "_call_impl";
     if (code.identity == kOwnerFile) read_ownership(code.name, meaning);
     meaning.is_in_backward |=

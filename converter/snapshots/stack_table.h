@@ -31,6 +31,8 @@ class StackTable {
   struct Meaning {
     bool is_in_model = false;  // within a call of a torch.nn.Module
     bool is_in_backward = false;
+    uint64_t python_calls =
+        0;  // a digest of those frames alone, since the interpreter varies the native ones
     // In our own pickles, of memory that came straight from CUDA.
     std::string owner;
     Memory memory = Memory::linear;

@@ -67,6 +67,11 @@ ExitStatus run_export(const ExportOptions& options) {
     result.text = fmt::format("{}: {} {} of rank {} ({})\n", path.string(), items, exporter->item_name(),
                               trace.source().rank, window.title);
     result.notes = window.notes;
+    if (trace.summary().sleeps_end != 0) {
+      result.notes.emplace_back(
+          "its pools slept, and their blocks count as alive meanwhile, as they do for PyTorch; "
+          "`gpumemtrace report` shows what was on the device");
+    }
   };
   const ExitStatus status = for_each_trace(selection, print_mode, add, TraceOrder::by_rank);
   // A rank may be missing, as its error says, but none may be there in part.

@@ -37,6 +37,25 @@ uint64_t allocator_limit(const RunState& state, int device) {
   return limit;
 }
 
+bool is_asleep(const RunState& state, const Block& block) {
+  const Segment* home = state.ledger[block.heap].segments.at(block.address);
+  return home && home->is_asleep();
+}
+
+// The allocator goes on counting what is asleep.
+void set_sleepers_apart(const RunState& state, DeviceGlance& glance) {
+  state.ledger.for_each_segment([&](const Segment& segment) {
+    if (segment.is_asleep() && state.heap(segment.heap).device == glance.device)
+      glance.asleep += segment.size;
+  });
+  if (glance.asleep == 0) return;
+  glance.reserved -= std::min(glance.reserved, glance.asleep);
+  state.ledger.for_each_block([&](const Block& block) {
+    if (state.heap(block.heap).device == glance.device && !block.free_pending && is_asleep(state, block))
+      glance.live -= std::min(glance.live, block.size);
+  });
+}
+
 }  // namespace
 
 bool FollowedRank::catch_up(CallSites& sites) {
@@ -103,15 +122,18 @@ std::vector<DeviceGlance> FollowedRank::devices() const {
   for (size_t device = 0; device < state().devices.size(); ++device) {
     const DeviceUsage& usage = state().devices[device];
     const bool is_nested = usage.peak[Measure::allocated].bytes != 0;
-    const Measure measure = is_nested ? Measure::allocated : Measure::device;
+    const bool has_slept = state().sleeps_end != 0;
+    // Only the driver's measure leaves out what was asleep at a peak.
+    const Measure measure = is_nested && !has_slept ? Measure::allocated : Measure::device;
     if (usage.peak[measure].bytes == 0) continue;
     DeviceGlance& glance = glances.emplace_back(
         DeviceGlance{.device = static_cast<int>(device),
-                     .live = usage.current[measure],
+                     .live = usage.current[is_nested ? Measure::allocated : Measure::device],
                      .reserved = usage.current[is_nested ? Measure::reserved : Measure::device],
                      .history_is_by_step = steps.size() >= kRecentSteps,
                      .capacity = usage.sample.capacity,
                      .free = free_now(usage)});
+    if (has_slept) set_sleepers_apart(state(), glance);
 
     std::vector<uint64_t> peaks =
         glance.history_is_by_step ? std::vector<uint64_t>() : peaks_by_second(device, measure);
@@ -119,12 +141,12 @@ std::vector<DeviceGlance> FollowedRank::devices() const {
       peaks.push_back(device < step->peaks.size() ? step->peaks[device][measure] : 0);
     std::ranges::copy(last_of(peaks, kHistoryLength), std::back_inserter(glance.history));
 
-    glance.recent_peak = glance.live;
+    glance.recent_peak = usage.current[measure];
     for (const uint64_t peak : last_of(peaks, glance.history_is_by_step ? kRecentSteps : kRecentSeconds))
       glance.recent_peak = std::max(glance.recent_peak, peak);
     if (!glance.free) continue;
-    const uint64_t ceiling =
-        std::min(*glance.free + glance.reserved, allocator_limit(state(), glance.device));
+    const uint64_t held = has_slept ? usage.current[Measure::device] : glance.reserved;
+    const uint64_t ceiling = std::min(*glance.free + held, allocator_limit(state(), glance.device));
     glance.headroom = ceiling - std::min(ceiling, glance.recent_peak);
   }
   return glances;
@@ -134,7 +156,9 @@ std::vector<NamedGroup> FollowedRank::groups(int device, GroupKey key, CallSites
   std::vector<LiveBlock> blocks;
   state().ledger.for_each_block([&](const Block& block) {
     const Heap& heap = state().heap(block.heap);
-    if (heap.device != device || !(heap.is_nested() || block.counts_for_itself())) return;
+    if (heap.device != device || !(heap.is_nested() || block.counts_for_itself()) ||
+        is_asleep(state(), block))
+      return;
     const CallSite& site =
         block.memory == Memory::variable ? sites.of_variable(block.context) : sites.of(block.birth.site);
     LiveBlock& live = blocks.emplace_back(LiveBlock{

@@ -12,8 +12,10 @@ namespace gpumemtrace {
 // How one device of a rank stands now. Without a nested heap, `live` and `reserved` are what CUDA handed out.
 struct DeviceGlance {
   int device = 0;
-  uint64_t live = 0, reserved = 0;
-  std::vector<uint64_t> history;    // the peaks of live memory, oldest first
+  uint64_t live = 0, reserved = 0;  // without what is asleep
+  uint64_t asleep = 0;
+  std::vector<uint64_t>
+      history;  // the peaks of live memory, oldest first; once pools have slept, of all on the device
   bool history_is_by_step = false;  // or else by second
   uint64_t recent_peak = 0;
   std::optional<uint64_t> capacity, free;

@@ -19,6 +19,7 @@ namespace {
 using nlohmann::json;
 
 constexpr size_t kMaxLeaksWatched = 3;
+constexpr uint64_t kLeastPinnedWatched = 1 << 20;  // PyTorch pins a few bytes to read a scalar
 constexpr uint64_t kQuietSeconds = 10;
 constexpr size_t kLeastDetailLines = 8;
 
@@ -128,6 +129,9 @@ void add_details(const FollowedJob& job, const WatchRow& row, const WatchChoice&
   const RunState& state = rank.state();
   out.line("{}: recent peak {}, free {} of {}", row_name(row), format_size(row.device->recent_peak),
            size_or_unknown(row.device->free), size_or_unknown(row.device->capacity));
+  if (row.device->asleep != 0) out.line("Asleep, and so not counted: {}", format_size(row.device->asleep));
+  if (const uint64_t pinned = state.host.current[Measure::device]; pinned >= kLeastPinnedWatched)
+    out.line("Pinned host memory: {}", format_size(pinned));
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   const int64_t quiet = std::chrono::duration_cast<std::chrono::seconds>(now).count() -
                         static_cast<int64_t>(state.time_us / 1'000'000);
@@ -161,17 +165,12 @@ json describe_device(const FollowedJob& job, const FollowedRank& rank, const Dev
   for (size_t i = 0; i < std::min(groups.size(), choice.top); ++i)
     listed.push_back(
         {{"name", groups[i].name}, {"bytes", groups[i].amount.bytes}, {"blocks", groups[i].amount.blocks}});
-  return {{"device", glance.device},
-          {"live", glance.live},
-          {"reserved", glance.reserved},
-          {"recent_peak", glance.recent_peak},
-          {"headroom", or_nothing(glance.headroom)},
-          {"free", or_nothing(glance.free)},
-          {"capacity", or_nothing(glance.capacity)},
-          {"history", glance.history},
-          {"history_by", glance.history_is_by_step ? "step" : "second"},
-          {"by", group_key_name(key)},
-          {"groups", listed}};
+  return {{"device", glance.device},           {"live", glance.live},
+          {"reserved", glance.reserved},       {"asleep", glance.asleep},
+          {"recent_peak", glance.recent_peak}, {"headroom", or_nothing(glance.headroom)},
+          {"free", or_nothing(glance.free)},   {"capacity", or_nothing(glance.capacity)},
+          {"history", glance.history},         {"history_by", glance.history_is_by_step ? "step" : "second"},
+          {"by", group_key_name(key)},         {"groups", listed}};
 }
 
 json describe_rank(const FollowedJob& job, const FollowedRank& rank, const WatchChoice& choice) {
@@ -189,6 +188,7 @@ json describe_rank(const FollowedJob& job, const FollowedRank& rank, const Watch
   out.update({{"step", step ? json(*step) : json()},
               {"events", state.events},
               {"time_us", state.time_us},
+              {"pinned", state.host.current[Measure::device]},
               {"ooms", state.oom_count}});
   for (const DeviceGlance& glance : rank.devices())
     out["devices"].push_back(describe_device(job, rank, glance, choice));
@@ -252,6 +252,7 @@ std::string watch_log_lines(const FollowedJob& job) {
       if (const auto step = step_of(*row.rank)) text += fmt::format(", step {}", *step);
       text += fmt::format(", live {}, reserved {}, headroom {}", format_size(device->live),
                           format_size(device->reserved), size_or_unknown(device->headroom));
+      if (device->asleep != 0) text += ", asleep " + format_size(device->asleep);
       if (state.oom_count != 0) text += fmt::format(", {} OOM", state.oom_count);
       if (const auto leaks = leaks_of(row); !leaks.empty())
         text += ", growing by " + leak_line(*leaks.front());

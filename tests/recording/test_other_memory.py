@@ -1,5 +1,6 @@
 """Pinned memory, contexts, exports and sleeping pools, against PyTorch's and the simulator's own books."""
 
+import csv
 import json
 import sys
 
@@ -21,6 +22,16 @@ def place(row):
 
 def report(job, *options):
     return json.loads(job.command("report", job.out, "--json", *options).stdout)["traces"][0]
+
+
+def watched(job):
+    return json.loads(job.command("watch", job.out, "--once", "--json", "--by", "line").stdout)["traces"][0]
+
+
+def exported(job):
+    """The rows of the blocks that are alive at the end, and the remarks."""
+    result = job.command("export", job.out, "-o", "/dev/stdout")
+    return [row for row in csv.DictReader(result.stdout.splitlines()) if not row["freed_us"]], result.stderr
 
 
 class Recorded:
@@ -59,6 +70,18 @@ def test_pinned_blocks_equal_pytorchs_own(recorded):
     shown = live_blocks(recorded.job.convert("--all", "--layers", "pinned"))
     assert sorted(block["requested_size"] for block in shown) == [33 * MIB, 33 * MIB, 40 * MIB]
     assert {(block["size"], owner(block)) for block in shown} == {(64 * MIB, "PyTorch: pinned host memory")}
+
+
+def test_watch_and_export_show_pinned_memory(recorded):
+    books = recorded.books["pin"]
+    assert watched(recorded.job)["pinned"] == books["pinned"]
+    assert (
+        f"Pinned host memory: {books['pinned'] // MIB}.00 MiB"
+        in recorded.job.command("watch", recorded.job.out, "--once").stdout
+    )
+    rows = [row for row in exported(recorded.job)[0] if row["heap"] == "pinned"]
+    assert sum(int(row["bytes"]) for row in rows) == books["statistics"]["active_bytes.current"]
+    assert {row["device"] for row in rows} == {"-1"}
 
 
 def test_the_report_shows_what_rounding_costs_in_pinned_memory(recorded):
@@ -131,3 +154,11 @@ def test_sleeps_beside_a_preload_that_pauses_memory(job, order):
     assert (waking["cause"], line("the trainer") in waking["evidence"]) == ("no_room_to_wake", True)
     assert "302.00 MiB        asleep" in job.command("report", job.out, "--oom").stdout
     assert "pools slept" in job.command("whatif", job.out, status=1).stderr
+
+    (device,) = watched(job)["devices"]
+    assert (device["asleep"], device["reserved"]) == (found["asleep"], books["device"])
+    assert device["live"] == sum(group["bytes"] for group in device["groups"]) == (360 + 130) * MIB
+    assert device["headroom"] == 640 * MIB - device["recent_peak"] <= 640 * MIB - books["device"]
+    rows, remarks = exported(job)
+    assert sum(int(row["bytes"]) for row in rows) == found["bytes"]["allocated"]
+    assert "its pools slept" in remarks

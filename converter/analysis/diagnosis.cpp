@@ -32,7 +32,7 @@ std::string evidence_of_leak(const Leak& leak) {
                      leak.holder.empty() ? "" : " They are held by " + leak.holder + ".");
 }
 
-const char* advice_for_leak(const Leak& leak, bool has_small_views) {
+const char* advice_for_leak(const Leak& leak, bool has_small_views, bool were_holders_sought) {
   if (leak.holder == kExportHolder) return kAdviceForExports;
   if (leak.kind == kXlaTerms.blocks) return kXlaTerms.against_leak;
   if (!leak.is_of_tensors)
@@ -43,6 +43,9 @@ const char* advice_for_leak(const Leak& leak, bool has_small_views) {
            ".detach() "
            "of it, or use torch.no_grad(). If one backward() needs them all, run fewer calls before it.";
   }
+  if (leak.holder.empty() && were_holders_sought)
+    return "No Python variable was found to hold them, so look for native code that does, such as a hook or "
+           "an extension.";
   return leak.holder.empty() ? "Find what keeps them, with `gpumemtrace dump --holders` or "
                                "GPUMEMTRACE_HOLDERS=exit, and store .item() or .detach().cpu() instead."
                              : "Store .item() or .detach().cpu() there instead, or keep fewer.";
@@ -73,9 +76,12 @@ std::vector<Finding> leak_findings(const Moment& moment, const Growth& growth,
     const std::optional<HolderGroup> holder = main_holder(moment, *leak.site);
     if (holder && leak.holder.empty()) leak.holder = holder->path;
     const bool has_small_views = holder && holder->has_small_views();
-    findings.push_back(
-        {"leak", leak.device == kHost ? 0 : leak.grown, evidence_of_leak(leak),
-         is_regrown ? advice_for_growing(*leak.site) : advice_for_leak(leak, has_small_views)});
+    const bool were_holders_sought = std::ranges::any_of(moment.blocks, [&](const LiveBlock& block) {
+      return block.outlived_walk && block.call->identity == leak.site->identity;
+    });
+    findings.push_back({"leak", leak.device == kHost ? 0 : leak.grown, evidence_of_leak(leak),
+                        is_regrown ? advice_for_growing(*leak.site)
+                                   : advice_for_leak(leak, has_small_views, were_holders_sought)});
   }
   return findings;
 }
@@ -156,7 +162,7 @@ class OomDoctor {
     if (regrowth && is_significant(regrowth->bytes)) leaks.push_back(regrowth_finding(*regrowth, terms_));
     std::stable_sort(leaks.begin(), leaks.end(), larger);
     // An arena has a limit by default, so a leak says more.
-    if (limit && in_arena) suspects_.insert(suspects_.begin(), *limit);
+    if (limit && in_arena && arena_can_be_raised()) suspects_.insert(suspects_.begin(), *limit);
     auto place = suspects_.begin();
     for (const Finding& leak : leaks) {
       place = suspects_.insert(is_significant(leak.bytes) ? place : suspects_.end(), leak) + 1;
@@ -196,15 +202,18 @@ class OomDoctor {
     return std::nullopt;
   }
 
+  uint64_t arena_bytes() const { return parts_.live_in_arena + total_of(parts_.arena).bytes; }
+  // The advice is a fraction of 0.95, and the rest of the device is needed for kernels and libraries.
+  bool arena_can_be_raised() const { return !parts_.capacity || arena_bytes() < *parts_.capacity / 100 * 94; }
+
   std::optional<Finding> refused_by_limit() const {
     const uint64_t free = parts_.free.value_or(0);
     if (moment_.failed_in_nested_heap() && free >= request_.size + kSegmentSlackBytes) {
-      const uint64_t arena = parts_.live_in_arena + total_of(parts_.arena).bytes;
       return Finding{
           "memory_limit", free,
           terms_.is_arena
               ? fmt::format("{}'s arena of {} may grow no further, though the device had {} free.",
-                            terms_.owner, format_size(arena), format_size(free))
+                            terms_.owner, format_size(arena_bytes()), format_size(free))
               : fmt::format("The device had {} free, so a limit refused the request.", format_size(free)),
           terms_.against_limit};
     }
@@ -250,6 +259,7 @@ class OomDoctor {
                            "{:#x}, cannot use it.",
                            format_size(stranded), worst->first, request_.stream),
                pool != PoolId() ? "Call torch.cuda.empty_cache() before the capture."
+               : expandable     ? "Allocate on one stream and hand tensors to the others."
                                 : "Allocate on one stream and hand tensors to the others, or set "
                                   "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."});
     }

@@ -82,6 +82,10 @@ void match_blocks(Candidates& sides) {
   });
   // A module was renamed or wrapped, or one side was recorded without context or native stacks.
   match_by(sides, [](const Candidate& one) { return digest_of(one.function); });
+  // Code outside any module has moved to another function.
+  match_by(sides, [&](const Candidate& one) {
+    return one.shape.empty() ? std::nullopt : std::optional(described(one, {}));
+  });
 }
 
 // One side of a change.

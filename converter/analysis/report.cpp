@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "converter/analysis/donation.h"
 #include "converter/traces/snapshot_history.h"
 
 namespace gpumemtrace {
@@ -112,6 +113,7 @@ RankReport::RankReport(const OpenTrace& trace, const WindowRequest& request, Cal
     const bool is_last = end.last_oom && end.last_oom->at.index == moment.oom->at.index;
     if (is_last && last_fate) fate = *last_fate;
     is_plan_search = fate != OomFate::fatal && is_probe(*moment.oom, sites);
+    diagnose_donation(moment, *failed_call, parts, findings);
     if (is_plan_search) findings = {plan_search_finding(*moment.oom)};
   }
   const RunSummary& latest = survey.summary ? *survey.summary : end;
@@ -169,11 +171,14 @@ void Report::gather_findings() {
   if (outlier) {
     const RankReport &highest = ranks[outlier->highest], &median = ranks[outlier->median];
     const uint64_t excess = highest.peak() - median.peak();
-    Finding finding{
-        "rank_outlier", excess,
-        fmt::format("{} holds {} more than {}, the median.", highest.name(), format_size(excess),
-                    median.name()),
-        "Free that memory, or spread its work over the ranks. `gpumemtrace diff` lists every stack."};
+    Finding finding{"rank_outlier", excess,
+                    fmt::format("{} holds {} more than {}, the median.", highest.name(), format_size(excess),
+                                median.name()),
+                    "Free that memory, or spread its work over the ranks."};
+    if (const auto output = highest.source.output_folder(); output && !highest.source.has_twin) {
+      finding.advice += fmt::format(" `gpumemtrace diff {}:rank={} :rank={}` lists every difference.",
+                                    shell_quoted(output->string()), median.source.rank, highest.source.rank);
+    }
     if (const StackChange* gain = largest_gain(outlier_changes)) {
       finding.evidence += fmt::format(" {} comes from {}.", format_size(gain->bytes()), gain->site->line);
     }

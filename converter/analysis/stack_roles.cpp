@@ -76,12 +76,24 @@ const RoleRule* rule_for(const ResolvedFrame& frame) {
   return nullptr;
 }
 
+bool gathers_for_caller(const ResolvedFrame* frame) {
+  return frame->python && contains_any(frame->file, {"/torch/distributed/"}) &&
+         (frame->name.ends_with("full_tensor") || frame->name == "_gather_state_dict");
+}
+
 }  // namespace
+
+bool is_gathering_for_caller(const ResolvedStack& frames) {
+  return std::ranges::any_of(frames, gathers_for_caller);
+}
 
 // The innermost frame that says anything decides, but for a forward call its callers say whose it is.
 Role role_of(const ResolvedStack& frames, bool in_node) {
   bool in_forward = false, in_model = false, in_constructor = false;
-  for (const ResolvedFrame* frame : frames) {
+  // How a tensor is gathered for the caller says nothing of its purpose.
+  const auto gathering = std::ranges::find_if(frames, gathers_for_caller);
+  for (const ResolvedFrame* frame :
+       std::span(gathering == frames.end() ? frames.begin() : gathering, frames.end())) {
     in_constructor |= frame->python && frame->name.ends_with("__init__");
     const RoleRule* rule = rule_for(*frame);
     if (!rule) continue;

@@ -22,5 +22,8 @@ enum class Role : uint8_t {
 
 // `in_node`: whether an autograd node was running.
 Role role_of(const ResolvedStack& frames, bool in_node);
+// Whether a sharded tensor is being put together, as by full_tensor(). The result is no buffer of the
+// collective's, but the caller's to keep.
+bool is_gathering_for_caller(const ResolvedStack& frames);
 
 }  // namespace gpumemtrace

@@ -143,7 +143,8 @@ std::vector<std::string> caveats_of(const Script& script, const std::vector<Outc
   if (script.ends_with_oom) {
     caveats.emplace_back(
         "The trace ends at its OOM. A replay can show that the job would have got past that request, but not "
-        "what it would have asked for next.");
+        "what it would have asked for next. `gpumemtrace report` estimates that, so go by its remedies "
+        "first.");
   }
   if (any([](const ReplayResult& result) { return result.rebuilt_start; })) {
     caveats.emplace_back(

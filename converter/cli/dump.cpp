@@ -55,8 +55,10 @@ ExitStatus run_dump(const DumpOptions& options) {
   if (options.json.is_given()) {
     fmt::print("{}\n", json_text({{"ranks", ranks}}, 2));
   } else {
-    fmt::print("asked rank{} {}; the pickles will appear in {} within a few seconds\n",
-               ranks.size() == 1 ? "" : "s", fmt::join(ranks, ", "), (*output / "signal_N").string());
+    fmt::print(
+        "asked rank{} {}; the pickles will appear in {} within a few seconds, and `gpumemtrace report` reads "
+        "that folder\n",
+        ranks.size() == 1 ? "" : "s", fmt::join(ranks, ", "), (*output / "signal_N").string());
   }
   return ExitStatus::done;
 }

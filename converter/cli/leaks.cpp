@@ -8,7 +8,10 @@
 #include "converter/cli/command.h"
 #include "converter/cli/each_trace.h"
 #include "converter/cli/trace_options.h"
+#include "converter/output/messages.h"
 #include "converter/views/leaks_view.h"
+#include "format/base/hints.h"
+#include "format/events/facts.h"
 
 namespace gpumemtrace {
 namespace {
@@ -23,26 +26,41 @@ struct LeaksOptions : OptionList {
       kSizeSyntax};
 };
 
+std::string next_step(const OpenTrace& trace, const Leak& leak, const std::string& path) {
+  const bool lacks_holders = leak.is_of_tensors && leak.device != kHost && leak.holder.empty() &&
+                             !trace.summary().fact(fact::kHolderWalks) && !trace.source().is_snapshot();
+  if (!lacks_holders) return closing_hint(path);
+  if (trace.source().may_be_running && trace.source().output_folder())
+    return "to find what holds them, run: gpumemtrace dump --holders " + shell_quoted(path);
+  return "to find what holds them, run the job again under: gpumemtrace run --holders exit";
+}
+
 ExitStatus run_leaks(const LeaksOptions& options) {
   const auto limit = options.fail_above.value();
   const TraceSelection selection = options.traces.select();
   Symbolizer symbolizer(options.own.value());
   CallSites sites(symbolizer);
-  std::atomic<bool> over_limit = false;
+  std::atomic<bool> over_limit = false, has_hinted = false;
+  std::string hint;
   const ExitStatus status =
       for_each_trace(selection, options.json.print_mode(), [&](const OpenTrace& trace, TraceResult& result) {
         const Growth growth = growth_of_run(trace, sites);
         result.data.update(describe_growth(growth));
         result.text = fmt::format("rank {}: {}", trace.source().rank, growth_text(growth));
+        if (!options.json.is_given() && !growth.leaks.empty() && !has_hinted.exchange(true))
+          hint = next_step(trace, growth.leaks.front(), options.traces.place.path().string());
         if (!limit) return;
         // A check that could not have failed must not pass.
         if (!growth.is_judged)
-          throw std::runtime_error(trace.folder() + ": the run is too short for --fail-above");
+          throw std::runtime_error(
+              fmt::format("{}: the run is too short for --fail-above, which needs {} steps or more",
+                          trace.folder(), History::kEnoughSamples));
         if (total_rate(growth) <= static_cast<double>(*limit)) return;
         over_limit = true;
         result.notes.push_back(
             fmt::format("its growth is above the limit of {} per {}", format_size(*limit), growth.unit()));
       });
+  if (!hint.empty()) say(hint);
   return over_limit ? ExitStatus::over_limit : status;
 }
 

@@ -10,13 +10,18 @@ namespace gpumemtrace {
 namespace {
 
 constexpr const char* kFooter =
-    "Exit status: 0 done, 1 failed, 2 wrong usage, 3 done but the trace has a gap or damage.\n"
-    "`gpumemtrace COMMAND --help` gives a command's options and an example.";
+    "To begin:\n"
+    "  gpumemtrace run -- python train.py\n"
+    "  gpumemtrace report gpumemtrace-out\n\n"
+    "`gpumemtrace COMMAND --help` gives a command's options and an example.\n"
+    "Exit status: 0 done, 1 failed, 2 wrong usage, 3 done but the trace has a gap or damage,\n"
+    "4 a --fail-above limit was passed.";
 
+// As --help lists them: the most used first.
 std::vector<Command> commands() {
-  return {run_command(),    convert_command(), dump_command(), info_command(),   analyze_command(),
-          report_command(), leaks_command(),   diff_command(), whatif_command(), watch_command(),
-          export_command(), doctor_command(),  path_command(), finish_command(), doctor_probe_command()};
+  return {run_command(),   report_command(), whatif_command(),  leaks_command(),  diff_command(),
+          watch_command(), dump_command(),   convert_command(), export_command(), analyze_command(),
+          info_command(),  doctor_command(), path_command(),    finish_command(), doctor_probe_command()};
 }
 
 void declare(CLI::App& parser, Option& option) {

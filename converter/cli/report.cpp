@@ -25,7 +25,7 @@ void write_page(const std::string& page, const std::string& path) {
   file.write(page);
   if (const auto earlier = file.publish())
     say("the earlier " + path + " is now " + name_beside(*earlier, path));
-  say("wrote " + path);
+  say("wrote " + path + ", which any browser opens");
 }
 
 std::optional<GroupKey> parse_group_key(std::string_view text) {
@@ -79,7 +79,7 @@ ExitStatus run_report(const ReportOptions& options) {
   std::mutex mutex;
   std::map<std::filesystem::path, RankReport> by_folder;
   std::vector<std::string> losses;
-  bool is_over_limit = false;
+  std::multimap<int64_t, std::string> excesses;  // by rank
   ExitStatus status =
       for_each_trace(selection, PrintMode::troubles, [&](const OpenTrace& trace, TraceResult&) {
         // Each rank of a job has a device of its own.
@@ -92,15 +92,15 @@ ExitStatus run_report(const ReportOptions& options) {
         rank.forget_blocks();
         const std::lock_guard lock(mutex);
         if (limit && needed > *limit) {
-          is_over_limit = true;
-          say(fmt::format("{} needs {}, which is above the limit of {}", rank.name(), format_size(needed),
-                          format_size(*limit)));
+          excesses.emplace(trace.source().rank,
+                           fmt::format("{} needs {}, which is above the limit of {}", rank.name(),
+                                       format_size(needed), format_size(*limit)));
         }
         by_folder.emplace(trace.source().folder, std::move(rank));
         for (std::string& loss : trace.losses()) losses.push_back(std::move(loss));
       });
 
-  if (is_over_limit) status = ExitStatus::over_limit;
+  if (!excesses.empty()) status = ExitStatus::over_limit;
   std::vector<RankReport> ranks;
   for (const ListedTrace& source : selection.sources) {
     if (auto found = by_folder.extract(source.folder)) ranks.push_back(std::move(found.mapped()));
@@ -115,15 +115,17 @@ ExitStatus run_report(const ReportOptions& options) {
     verdict = reach_verdict(trace, focus, sites);
     report.gather_findings();
   }
-  if (const auto path = options.html.value()) {
-    const bool takes_stdout = is_standard_output(*path);
-    write_page(explorer_page(report, verdict, request, sites, page_limits), *path);
-    if (takes_stdout) return status;
+  const std::optional<std::filesystem::path> page = options.html.value();
+  const bool page_takes_stdout = page && is_standard_output(*page);
+  if (page) write_page(explorer_page(report, verdict, request, sites, page_limits), *page);
+  if (!page_takes_stdout) {
+    std::fputs((options.json.is_given() ? report_json(report, verdict, losses, choice.top)
+                                        : report_text(report, verdict, choice))
+                   .c_str(),
+               stdout);
   }
-  std::fputs((options.json.is_given() ? report_json(report, verdict, losses, choice.top)
-                                      : report_text(report, verdict, choice))
-                 .c_str(),
-             stdout);
+  // Last, where the reader of a failed check's log looks.
+  for (const auto& [rank, excess] : excesses) say(excess);
   return status;
 }
 

@@ -13,6 +13,7 @@
 #include "converter/launch/unique_id.h"
 #include "converter/output/messages.h"
 #include "converter/output/progress.h"
+#include "format/base/hints.h"
 #include "format/base/settings.h"
 #include "format/base/values.h"
 
@@ -103,7 +104,7 @@ std::string launch_name(const Settings& settings, const Environment& environment
   return shared.empty() ? unique_id() : shared.append(kLaunchInfix).append(unique_id());
 }
 
-void convert_launch(const Settings& settings, const std::string& launch, bool has_failed) {
+void convert_launch(const Settings& settings, const std::string& launch) {
   const fs::path folder = settings.dir;
   const bool quiet = settings.log == Settings::Log::quiet;
   std::vector<ListedTrace> own;
@@ -114,7 +115,8 @@ void convert_launch(const Settings& settings, const std::string& launch, bool ha
   if (std::none_of(own.begin(), own.end(), is_own)) {
     if (!quiet)
       say("the job left no trace in " + folder.string() +
-          ": no recording rank used GPU memory, or none could record");
+          ": no recording rank used GPU memory, or none could record; `gpumemtrace doctor -- python` tells "
+          "whether one can");
     return;
   }
   std::erase_if(own, [&](const ListedTrace& source) { return !is_own(source) && source.error.empty(); });
@@ -123,8 +125,7 @@ void convert_launch(const Settings& settings, const std::string& launch, bool ha
           {.print_mode = quiet ? PrintMode::troubles : PrintMode::log,
            .extras = PickleOutputs::of_analysis(settings.analysis),
            .exit_dump_suffices = true});
-  // The last line is the one that is read after a failure.
-  if (has_failed && !quiet) say("next: gpumemtrace report " + shell_quoted(folder.string()));
+  if (!quiet) say(closing_hint(folder.string()));
 }
 
 ExitStatus trace_job(const RunOptions& options) {
@@ -133,11 +134,13 @@ ExitStatus trace_job(const RunOptions& options) {
   const bool traced = apply_options(options, environment);
   const Settings settings = checked_settings(environment);
   const std::string launch = launch_name(settings, environment);
+  const bool wants_pickle = traced && settings.cycles != Settings::Cycles::only;
   if (traced) {
     add_preload(environment);
     // Absolute, because a launcher may start its workers in another folder.
     environment[full_name("DIR")] = fs::absolute(settings.dir);
     environment[full_name("RUN")] = launch;
+    if (wants_pickle) environment[kUnderRunVariable] = "1";
     if (settings.converter.empty()) environment[full_name("CONVERTER")] = own_command();
   }
 
@@ -152,8 +155,7 @@ ExitStatus trace_job(const RunOptions& options) {
   // Ctrl-C also ends the `tee` that reads our messages.
   std::signal(SIGPIPE, SIG_IGN);
   try {
-    const bool wants_pickle = traced && settings.cycles != Settings::Cycles::only;
-    if (wants_pickle) convert_launch(settings, launch, end.status != 0);
+    if (wants_pickle) convert_launch(settings, launch);
   } catch (const std::exception& error) {
     say(error.what());
   }

@@ -93,7 +93,9 @@ ExitStatus run_whatif(const WhatIfOptions& options) {
       selection, options.json.print_mode(), [&](const OpenTrace& trace, TraceResult& result) {
         const int64_t rank = trace.source().rank;
         if (trace.summary().sleeps_end != 0)
-          throw std::runtime_error(trace.folder() + ": this job's pools slept, which a replay cannot follow");
+          throw std::runtime_error(trace.folder() +
+                                   ": this job's pools slept, which a replay cannot follow; `gpumemtrace "
+                                   "report` shows what stayed on the device");
         const int device = chosen_device.value_or(device_to_replay(trace));
         Script script = script_of(trace, device, sites);
         if (script.blocks.empty()) {

@@ -40,7 +40,7 @@ inline constexpr HeapTerms kXlaTerms{
     .against_leak = "Keep jax.device_get() of each array instead, or keep fewer.",
     .against_size =
         "Free or shrink what the top lines allocate. A jitted call's temporaries shrink with a smaller "
-        "batch or jax.checkpoint, and donate_argnums lets its results reuse its arguments."};
+        "batch or jax.checkpoint."};
 
 inline const HeapTerms& terms_of(const Heap& heap) { return heap.name == kXlaHeap ? kXlaTerms : kTorchTerms; }
 

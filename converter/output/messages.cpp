@@ -9,6 +9,8 @@
 namespace gpumemtrace {
 
 void say(const std::string& message) {
+  // For a log of both streams to have them in order. Writing to stdout takes the pause by itself.
+  std::fflush(stdout);
   const auto pause = pause_progress();
   std::fputs(("gpumemtrace: " + terminal_text(without_hosts(message)) + "\n").c_str(), stderr);
 }

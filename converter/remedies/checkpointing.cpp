@@ -121,8 +121,8 @@ void offer_checkpointing(const Situation& job, const Reading& reading, Offers& o
                       : fmt::format("the model in {} pieces, each", checkpointer.pieces));
   if (checkpointer.pieces == 0 && has_file(*example->site, {"/transformers/models/"}))
     change =
-        "Call model.gradient_checkpointing_enable() and model.train(), without which it does nothing. "
-        "The Trainer has gradient_checkpointing=True.";
+        "Call model.gradient_checkpointing_enable(), which takes effect after model.train(). With the "
+        "Trainer, set gradient_checkpointing=True.";
   offers.push_back({{.remedy = "checkpointing",
                      .burden = Burden::recomputing,
                      .evidence = fmt::format("Activations that are saved for the backward pass hold {}.",

@@ -145,6 +145,9 @@ class IdleFinder {
       if ((*block)->category == Category::parameters && !is_idle(*block)) weights.insert(block->requested);
     }
     const auto is_copy = [&](const KnownBlock& block) {
+      if (is_gathering_for_caller(block->site->frames))
+        return std::ranges::any_of(
+            weights, [&](uint64_t shard) { return shard != 0 && block.requested % shard == 0; });
       return weights.contains(block.requested) ||
              (!job_.parameter_sizes.contains(block.requested) && job_.is_like_weight(block));
     };
@@ -171,9 +174,11 @@ class IdleFinder {
         add(blocks, blocks.back()->born + 1, is_average ? burden_of_doubt(job_, bytes) : Burden::one_line,
             fmt::format("A second copy of the weights takes {}: {}, from {}.", format_size(bytes), holder,
                         line),
-            fmt::format(
-                "Delete {} once it has been used, or keep it on the CPU, as with map_location=\"cpu\".",
-                blocks.front()->holder ? quoted_holder(name) : holder));
+            fmt::format("Delete {} once it has been used, or keep it on the CPU, as with {}.",
+                        blocks.front()->holder ? quoted_holder(name) : holder,
+                        is_gathering_for_caller(largest_of(blocks)->site->frames)
+                            ? ".cpu() of each gathered tensor"
+                            : "map_location=\"cpu\""));
       } else if (job_.is_oom() && blocks.front()->holder) {
         const bool is_old = first_of_pass_ && (job_.round == 0 || blocks.back()->round < job_.round);
         const CallSite& failed = *job_.rank.failed_call;

@@ -79,7 +79,8 @@ void add_caveats(const Situation& job, const Reading& reading, const Outlook& ou
   }
   if (!job.knows_roles && !job.last_in_call.empty()) {
     verdict.caveats.emplace_back(
-        "The trace does not say what its tensors are for, so some remedies could not be looked at.");
+        "The trace does not say what its tensors are for, so some remedies could not be looked at. "
+        "`gpumemtrace run` records that by default.");
   }
 }
 

@@ -168,7 +168,7 @@ TraceSelection select_sources(std::vector<ListedTrace> found, const fs::path& pa
   if (filter.restart || !filter.out_of_memory) keep_one_restart(path, filter, selection);
   if (filter.out_of_memory) {
     keep(sources, may_have_run_out, &selection.superseded);
-    if (sources.empty()) fail("no process in {} ran out of memory", path.string());
+    if (sources.empty()) fail("no process in {} ran out of memory; leave out --oom", path.string());
     mark_twins(sources, true);
   }
   std::stable_sort(sources.begin(), sources.end(), [](auto& a, auto& b) { return a.rank < b.rank; });

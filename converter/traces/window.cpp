@@ -59,7 +59,7 @@ std::optional<Window> up_to_peak(const Trace& trace, Gauge gauge) {
 
 Window up_to_oom(const Trace& trace, Gauge gauge) {
   const std::optional<Oom>& oom = trace.summary().last_oom;
-  if (!oom) fail(trace, "the process never ran out of memory");
+  if (!oom) fail(trace, "the process never ran out of memory; leave out --oom");
   if (gauge.device && trace.summary().heap(oom->heap).device != gauge.device)
     fail(trace, fmt::format("its last failed request was not on device {}", *gauge.device));
   const std::string name =

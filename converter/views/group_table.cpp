@@ -10,7 +10,7 @@ namespace gpumemtrace {
 namespace {
 
 constexpr size_t kMaxCategoriesOfGroup = 3;
-constexpr size_t kMaxNameColumn = 64;
+constexpr size_t kMaxNameColumn = 88;
 
 // "activations", or "optimizer state 8.00 GiB, parameters 4.00 GiB".
 std::string contents_of(const NamedGroup& group) {
@@ -44,8 +44,12 @@ void write_groups(TextLines& out, std::span<const NamedGroup> groups, GroupKey k
   for (const NamedGroup& group : shown) width = std::max(width, std::min(group.name.size(), kMaxNameColumn));
   const uint64_t whole = sum_of(groups).bytes;
   const auto write_row = [&](Amount amount, std::string_view name, std::string_view contents) {
-    out.line("  {:>11} {:>5} {:>6}x  {:<{}}  {}", format_size(amount.bytes), share(amount.bytes, whole),
-             amount.blocks, name, width, contents);
+    const std::string figures = fmt::format("  {:>11} {:>5} {:>6}x", format_size(amount.bytes),
+                                            share(amount.bytes, whole), amount.blocks);
+    // A name that overruns its column leaves the contents to the next line.
+    const bool overruns = name.size() > width && !contents.empty();
+    out.line("{}  {:<{}}  {}", figures, name, width, overruns ? "" : contents);
+    if (overruns) out.line("{:{}}{}", "", figures.size() + width + 4, contents);
   };
   for (const NamedGroup& group : shown)
     write_row(group.amount, group.name, key == GroupKey::category ? "" : contents_of(group));

@@ -62,8 +62,9 @@ std::string leak_text(const Leak& leak) {
 
 std::string leaks_text(const Growth& growth) {
   if (!growth.is_judged) {
-    return fmt::format("too short to tell: {} gave {} of the {} samples that it takes\n", growth.span_name(),
-                       growth.samples.size(), History::kEnoughSamples);
+    return fmt::format(
+        "too short to tell: {} gave {} of the {} samples that it takes; let the job run for longer\n",
+        growth.span_name(), growth.samples.size(), History::kEnoughSamples);
   }
   if (growth.leaks.empty()) return fmt::format("nothing keeps growing over {}\n", growth.span_name());
   std::string text =

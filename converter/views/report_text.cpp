@@ -4,12 +4,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "converter/views/holder_table.h"
 #include "converter/views/neighbour_view.h"
 #include "converter/views/other_memory.h"
 #include "converter/views/verdict_view.h"
+#include "format/base/hints.h"
 
 namespace gpumemtrace {
 namespace {
@@ -21,13 +23,39 @@ constexpr size_t kMaxRankRows = 16;
 constexpr size_t kMaxCalls = 6;
 constexpr size_t kTopRemedies = 4;
 
-void write_top_lines(TextLines& out, const RankReport& rank, size_t count) {
-  for (size_t i = 0; i < std::min(count, rank.lines.size()); ++i) {
-    const BlockGroup& group = rank.lines[i];
+void write_top_lines(TextLines& out, std::span<const BlockGroup> lines, size_t count) {
+  for (const BlockGroup& group : lines.first(std::min(count, lines.size()))) {
     out.line("  {:>11} {:>6}x  {:<16} {}", format_size(group.amount.bytes), group.amount.blocks,
              category_name(group.category), group.site->line);
     if (!group.site->source.empty()) out.line("{:41}{}", "", group.site->source);
   }
+}
+
+// Largest first. There are none where no block's purpose is known.
+std::vector<std::pair<Category, uint64_t>> known_categories(const RankReport& rank) {
+  std::vector<std::pair<Category, uint64_t>> list;
+  BytesByCategory left = rank.categories;
+  for (Category next = largest_category(left); left[static_cast<size_t>(next)] != 0;
+       next = largest_category(left))
+    list.emplace_back(next, std::exchange(left[static_cast<size_t>(next)], 0));
+  if (list.size() == 1 && list.front().first == Category::other) list.clear();
+  return list;
+}
+
+// A large model's weights top every list, and their lines are seldom the ones to change.
+void write_summary_of_blocks(TextLines& out, const RankReport& rank) {
+  std::vector<BlockGroup> lines = rank.lines;
+  const auto categories = known_categories(rank);
+  if (categories.size() > 1 && categories.front().first == Category::parameters) {
+    std::vector<std::string> texts;
+    for (const auto& [category, bytes] : categories | std::views::take(kTopLinesInSummary))
+      texts.push_back(fmt::format("{} {}", category_name(category), format_size(bytes)));
+    out.line("  mostly {}", fmt::format("{}", fmt::join(texts, ", ")));
+    if (rank.failed_call->role != Role::module_set_up)
+      std::erase_if(lines, [](const BlockGroup& group) { return group.category == Category::parameters; });
+  }
+  write_top_lines(out, lines, kTopLinesInSummary);
+  write_holders_briefly(out, rank.holdings, kTopLinesInSummary);
 }
 
 void write_chosen_groups(TextLines& out, const RankReport& rank, GroupKey key, size_t count) {
@@ -75,14 +103,13 @@ void write_rank(TextLines& out, const RankReport& rank, size_t count) {
   write_neighbours(out, parts, count);
   if (rank.lines.empty()) return;
 
-  out.line("");
-  out.line("Live memory by category");
-  BytesByCategory left = rank.categories;
-  for (Category next = largest_category(left); left[static_cast<size_t>(next)] != 0;
-       next = largest_category(left)) {
-    const uint64_t bytes = std::exchange(left[static_cast<size_t>(next)], 0);
-    out.line("  {:>11} {:>5}  {}", format_size(bytes),
-             share(bytes, parts.live_tensors + parts.library_bytes()), category_name(next));
+  if (const auto categories = known_categories(rank); !categories.empty()) {
+    out.line("");
+    out.line("Live memory by category");
+    for (const auto& [category, bytes] : categories) {
+      out.line("  {:>11} {:>5}  {}", format_size(bytes),
+               share(bytes, parts.live_tensors + parts.library_bytes()), category_name(category));
+    }
   }
   if (!rank.holdings.groups.empty()) {
     out.line("");
@@ -96,7 +123,7 @@ void write_rank(TextLines& out, const RankReport& rank, size_t count) {
   }
   out.line("");
   out.line("Top lines");
-  write_top_lines(out, rank, count);
+  write_top_lines(out, rank.lines, count);
 }
 
 void write_ranks(TextLines& out, const Report& report) {
@@ -129,8 +156,14 @@ void write_ranks(TextLines& out, const Report& report) {
 
   out.line("The stack that adds most, {}:", signed_size(gain->bytes()));
   const std::vector<std::string> path = call_path(*gain->site);
-  for (size_t i = path.size() - std::min(path.size(), kMaxCalls); i < path.size(); ++i)
-    out.line("  {}", path[i]);
+  const auto innermost = std::span(path).last(std::min(path.size(), kMaxCalls));
+  // A library's frames alone would not say where to look.
+  const auto is_named = [&](const std::string& call) { return gain->site->line.find(call) != call.npos; };
+  if (std::ranges::none_of(innermost, is_named)) {
+    out.line("  {}", gain->site->line);
+    out.line("  ...");
+  }
+  for (const std::string& call : innermost) out.line("  {}", call);
 }
 
 void write_finding(TextLines& out, std::string_view label, const Finding& finding) {
@@ -208,10 +241,9 @@ std::string oom_summary(const RankReport& rank, const Verdict& verdict) {
   }
   if (rank.parts.asleep != 0) parts.push_back("asleep " + format_size(rank.parts.asleep));
   if (!parts.empty()) out.line("  {}", fmt::format("{}", fmt::join(parts, ", ")));
-  write_top_lines(out, rank, kTopLinesInSummary);
-  write_holders_briefly(out, rank.holdings, kTopLinesInSummary);
+  write_summary_of_blocks(out, rank);
   write_oom_verdict(out, rank, verdict, 1);
-  out.line("More: gpumemtrace report {}", shell_quoted(rank.source.folder.string()));
+  out.line("{}{}", kSummaryHint, shell_quoted(rank.source.folder.string()));
   return out.take();
 }
 

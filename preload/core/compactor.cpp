@@ -190,7 +190,8 @@ void Compactor::flush() {
   disk_failing_ = false;
   if (store_.state_exceeds_budget() && !std::exchange(warned_of_budget_, true)) {
     say(Level::quiet,
-        "the live blocks alone do not fit in GPUMEMTRACE_RING, so the trace is larger than that");
+        "the live blocks alone do not fit in GPUMEMTRACE_RING, so the trace is larger than that; raise it to "
+        "keep more history");
   }
 }
 

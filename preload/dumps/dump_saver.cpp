@@ -10,6 +10,7 @@
 #include <system_error>
 #include <thread>
 
+#include "format/base/hints.h"
 #include "preload/core/trace_folder.h"
 #include "preload/dumps/peak_log.h"
 #include "preload/platform/log.h"
@@ -114,6 +115,7 @@ void DumpSaver::trace_completed(const std::vector<DeviceUsage>& devices) {
   start_converter();
   // A job that dies of an OOM exits within moments, and its log is where people look for the reason.
   const auto deadline = Clock::now() + kLongestSummaryWait;
+  is_ending_ = true;
   for (show_summaries(); !awaited_summaries_.empty() && Clock::now() < deadline; show_summaries()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
@@ -273,6 +275,8 @@ void DumpSaver::show_summaries() {
     const auto shown =
         split(parent_of(path) == shown_summary_dump_ ? std::string_view(shown_summary_) : "", '\n');
     for (const std::string_view line : split(*summary, '\n')) {
+      // The closing line follows, with a hint of its own. Holders are sought only at an end.
+      if (line.starts_with(kSummaryHint) && (is_ending_ || path.ends_with(kSummaryWithHoldersName))) continue;
       if (std::ranges::find(shown, line) == shown.end()) say(Level::info, line);
     }
     shown_summary_ = *summary;

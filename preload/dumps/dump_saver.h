@@ -63,6 +63,7 @@ class DumpSaver final : public CompactorObserver {
   Clock::time_point latest_oom_time_;
   std::vector<std::string> awaited_summaries_;      // of OOM dumps, from the converter
   std::string shown_summary_, shown_summary_dump_;  // the latest
+  bool is_ending_ = false;
   bool queue_changed_ = false;
   std::string queued_oom_;  // since the converter was last started
   bool warned_of_backlog_ = false;

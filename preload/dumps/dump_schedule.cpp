@@ -114,7 +114,9 @@ void DumpSchedule::begin_region(std::string_view name) {
   const std::lock_guard lock(mutex_);
   if (regions_.size() + 1 >= Spans::kMaxOpen) {
     if (recorder_)
-      recorder_->notice("regions", "too many regions are open at once, so the oldest are dropped");
+      recorder_->notice(
+          "regions",
+          "too many regions are open at once, so the oldest are dropped; check that the job ends each one");
     regions_.erase(regions_.begin());
   }
   OpenRegion& region = regions_.emplace_back(OpenRegion{std::string(name), thread_id()});

@@ -1,5 +1,6 @@
 #include "preload/dumps/peak_log.h"
 
+#include "format/base/hints.h"
 #include "preload/platform/log.h"
 #include "preload/platform/process.h"
 
@@ -37,7 +38,7 @@ std::string closing_line(const std::vector<DeviceUsage>& devices) {
     auto& peak = peaks.emplace_back();
     for (const Measure measure : kMeasures) peak[measure] = usage.peak[measure].bytes;
   }
-  return describe(peaks) + "; next: gpumemtrace report " + shell_quoted(settings().dir);
+  return is_under_run() ? describe(peaks) : describe(peaks) + "; " + closing_hint(settings().dir);
 }
 
 }  // namespace gpumemtrace::dumps

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "format/base/file.h"
+#include "format/base/hints.h"
 #include "format/base/secrets.h"
 #include "format/events/facts.h"
 #include "format/events/site.h"
@@ -42,6 +43,7 @@ struct ProcessLaunch {
   pid_t parent = getppid();
   bool has_launcher = std::getenv("LOCAL_RANK") || std::getenv("RANK") || std::getenv("PMI_RANK") ||
                       std::getenv("OMPI_COMM_WORLD_RANK");
+  bool is_under_run = std::getenv(kUnderRunVariable) != nullptr;
   uint64_t clock_offset_us = read_clock_us(CLOCK_REALTIME) - read_clock_us(CLOCK_MONOTONIC);
 };
 
@@ -98,6 +100,8 @@ const std::vector<std::string>& settings_complaints() { return launch().complain
 [[gnu::hot, gnu::flatten]] uint64_t now_us() {
   return launch().clock_offset_us + read_clock_us(CLOCK_MONOTONIC);
 }
+
+bool is_under_run() { return launch().is_under_run; }
 
 bool is_multiprocessing_worker() {
   static const bool spawned = was_spawned();

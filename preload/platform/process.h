@@ -18,6 +18,8 @@ inline const Settings& settings() {
 }
 const std::vector<std::string>& settings_complaints();
 
+// Whether `gpumemtrace run` started the job.
+bool is_under_run();
 // Forked, or spawned by Python's multiprocessing.
 bool is_multiprocessing_worker();
 std::string host_name();

@@ -86,3 +86,8 @@ def test_the_history_outlasts_the_ring_and_stays_small(job):
     assert "leak_steadily" in steady["line"] and steady["bytes"] == [1000 * step for step in sampled]
     assert "leak_late" in late["line"]
     assert (steady["bytes_per_unit"], late["bytes_per_unit"]) == (1000, 5000)
+
+
+def test_a_leak_without_a_holder_says_how_to_find_it(run):
+    result = run.command("leaks", run.out, "--rank", run.rank("kept_losses"))
+    assert result.stderr.endswith("gpumemtrace run --holders exit\n")

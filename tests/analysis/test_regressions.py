@@ -2,7 +2,7 @@
 
 import json
 
-from harness import MIB
+from harness import COMMAND, MIB
 from made_snapshots import Device, frames, save, snapshot
 
 
@@ -32,6 +32,22 @@ def test_an_edit_that_moves_every_line_hides_nothing(job):
     ]
     assert sum(total["change"] for total in result["categories"]) == result["change"] == 513 * MIB
     assert "By category\n   +513.00 MiB" in job.command("diff", before, after).stdout
+
+
+def test_code_that_moves_to_another_function_shows_no_change(job):
+    for function in ("main", "train_step"):
+        device = Device()
+        shape = {"name": "[5, 1048576] float32", "filename": "tensor shape", "line": 0}
+        device.alloc(device.segment(20 * MIB), 20 * MIB, stack=[shape, *frames(f"train.py:3 {function}")])
+        save(job.folder / f"{function}.pickle", snapshot(device))
+    assert diff(job, "main.pickle", "train_step.pickle")["changes"] == []
+
+
+def test_a_limit_is_told_last_in_a_log_of_both_streams(job):
+    low, high = version(job, "low", [(100, 1, "main")]), version(job, "high", [(150, 1, "main")])
+    for words in (["diff", low, high], ["report", high]):
+        both = ["sh", "-c", 'exec "$@" --fail-above 1MiB 2>&1', "sh", COMMAND, *words]
+        assert "above the limit" in job.run(*both, status=4, preload=()).stdout.splitlines()[-1]
 
 
 def test_a_tensor_that_grew_is_one_change(job):

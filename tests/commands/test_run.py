@@ -35,7 +35,8 @@ def test_converts_however_the_job_ended_and_returns_its_status(job, ending, stat
     result = run(job, "--staging", "shm", "--", JOB, "keep=123", ending, status=status)
     assert final_sizes(job) == [123]
     assert result.stdout == "" and "final/rank0_memory_snapshot.pickle" in result.stderr
-    assert ("next: gpumemtrace report" in result.stderr.splitlines()[-1]) == (status != 0)
+    assert "next: gpumemtrace report" in result.stderr.splitlines()[-1]
+    assert result.stderr.count("next: ") == 1
     assert not (job.traces()[0] / "staging").is_symlink()
 
 

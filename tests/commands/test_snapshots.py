@@ -274,3 +274,62 @@ def test_a_zipped_checkpoint_is_named(job):
     with zipfile.ZipFile(job.folder / "model.pt", "w") as archive:
         archive.writestr("model/data.pkl", GOOD)
     assert "torch.save()" in job.command("info", "model.pt", status=1).stderr
+
+
+def calls_that_keep_their_graphs(calls, layers, has_embedding):
+    """Nothing is freed, and one more request fails."""
+    device = Device()
+    for _ in range(calls):
+        lines = [3] * has_embedding + [5, 6, 7] * layers
+        for line in lines:
+            device.tensor(20 * MIB, f"model.py:{line} forward", "module.py:5 _call_impl", "run.py:9 main")
+    stack = frames(f"model.py:{lines[0]} forward", "module.py:5 _call_impl", "run.py:9 main")
+    device.event("oom", MIB, 20 * MIB, stack)
+    return snapshot(device)
+
+
+def test_graphs_that_pile_up_without_an_optimizer_are_a_leak(job):
+    path = save(job.folder / "s.pickle", calls_that_keep_their_graphs(6, 10, has_embedding=True))
+    (leak,) = traces(job, "leaks", path)[0]["leaks"]
+    assert (leak["clock"], leak["graph"], leak["bytes_per_tick"]) == ("model call", True, 31 * 20 * MIB)
+    (report,) = traces(job, "report", path)
+    assert (report["findings"][0]["cause"], report["remedies"][0]["remedy"]) == ("leak", "release_held")
+    assert "what the call at run.py:9 (main) returns" in report["remedies"][0]["change"]
+
+
+@pytest.mark.parametrize("has_embedding", [False, True])
+def test_the_layers_of_one_call_are_no_leak(job, has_embedding):
+    path = save(job.folder / "s.pickle", calls_that_keep_their_graphs(1, 60, has_embedding))
+    assert traces(job, "leaks", path)[0]["leaks"] == []
+    assert "leak" not in [finding["cause"] for finding in traces(job, "report", path)[0]["findings"]]
+
+
+def test_long_module_paths_leave_the_table_aligned(job):
+    device = Device()
+    for length in (10, 70, 200):
+        label = {"name": "m" * length + " (Linear)", "filename": "in module", "line": 0}
+        device.alloc(device.segment(20 * MIB), 20 * MIB, stack=[label, *frames("a.py:1 forward")])
+    path = save(job.folder / "s.pickle", snapshot(device, gpumemtrace={"facts": {}, "notices": []}))
+    rows = job.command("report", path, "--by", "module").stdout.partition("by module\n")[2].splitlines()
+    columns = [row.index("activations") for row in rows if "activations" in row]
+    assert len(columns) == 3 and len(set(columns)) == 1
+
+
+def test_a_gathered_copy_of_sharded_weights_is_named(job):
+    device = Device()
+    for _ in range(4):
+        device.tensor(20 * MIB, "/torch/nn/modules/module.py:9 _apply", "train.py:2 main")
+    for _ in range(4):
+        device.tensor(
+            160 * MIB,
+            "/torch/distributed/_functional_collectives.py:9 all_gather_single",
+            "/torch/distributed/tensor/_redistribute.py:9 forward",
+            "/torch/distributed/tensor/_api.py:9 full_tensor",
+            "train.py:3 main",
+        )
+    stack = ["model.py:1 forward", "module.py:5 _call_impl", "train.py:4 main"]
+    device.tensor(30 * MIB, *stack)
+    device.event("oom", MIB, 30 * MIB, frames(*stack))
+    (report,) = traces(job, "report", save(job.folder / "s.pickle", snapshot(device)))
+    assert report["categories"].get("communication", 0) == 0
+    assert report["findings"][0]["evidence"].startswith("A second copy of the weights takes 640.00 MiB")

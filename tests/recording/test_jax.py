@@ -1,5 +1,6 @@
 """XLA's allocator in unmodified JAX programs, against its own memory_stats()."""
 
+import csv
 import importlib.metadata
 import importlib.util
 import json
@@ -64,6 +65,15 @@ def test_a_training_loop_that_leaks(job):
     (leak,) = found["findings"]
     assert leak["evidence"].startswith(f"A leak: buffers from {line('the leak')} (train) grow by")
 
+    (device,) = json.loads(job.command("watch", job.out, "--once", "--json").stdout)["traces"][0]["devices"]
+    assert (device["live"], device["reserved"]) == (books["bytes_in_use"], books["pool_bytes"])
+    assert device["recent_peak"] == books["peak_bytes_in_use"]
+    assert sum(group["bytes"] for group in device["groups"]) == books["bytes_in_use"]
+    rows = list(csv.DictReader(job.command("export", job.out, "-o", "/dev/stdout").stdout.splitlines()))
+    rows = [row for row in rows if row["device"] == "0"]
+    assert [row["heap"] for row in rows] == ["xla"] * books["num_allocs"]
+    assert sum(int(row["bytes"]) for row in rows if not row["freed_us"]) == books["bytes_in_use"]
+
     page = job.folder / "report.html"
     texts = [
         job.command("report", job.out, "--html", page).stdout + job.command("report", job.out).stdout,
@@ -105,7 +115,20 @@ def test_an_oom_shows_the_live_buffers(job):
     assert (found["oom"]["layer"], found["oom"]["fatal"]) == ("xla", True)
     assert bytes_by_line(found)[line("the first"), "other"] == 5 * 120 * MIB
     assert "XLA_CLIENT_MEM_FRACTION=0.95" in found["findings"][0]["advice"]
+    assert "undonated" not in [finding["cause"] for finding in found["findings"]]
     assert [event["size"] for event in events(job.convert(), "oom")] == [192 * MIB]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("fraction", "causes"), [("0.75", ["undonated", "memory_limit"]), ("0.95", ["undonated"])]
+)
+def test_a_step_that_does_not_donate(job, fraction, causes):
+    """No arena would be large enough, and one of 0.95 cannot be raised."""
+    run(job, "replace", status=1, env={"XLA_CLIENT_MEM_FRACTION": fraction})
+    findings = report(job)["findings"]
+    assert [finding["cause"] for finding in findings] == [*causes, "live_tensors"]
+    assert line("the step") in findings[0]["evidence"] and "640.00 MiB of older" in findings[0]["evidence"]
 
 
 @pytest.mark.long

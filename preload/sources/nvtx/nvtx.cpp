@@ -192,7 +192,8 @@ void NvtxSource::claim_injection_slot() {
 
 void NvtxSource::report_if_displaced(Recorder& recorder) const {
   if (displaced_)
-    recorder.notice("nvtx", std::string(kSlotVariable) + " names another tool, so NVTX markers are not seen");
+    recorder.notice("nvtx", std::string(kSlotVariable) +
+                                " names another tool, so NVTX markers are not seen; unset it to record them");
   if (!settings().nvtx && settings().step_on == Settings::StepOn::nvtx)
     recorder.notice("nvtx",
                     "GPUMEMTRACE_NVTX is off, so the markers that GPUMEMTRACE_STEP_ON names are not seen");

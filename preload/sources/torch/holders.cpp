@@ -225,7 +225,8 @@ void TensorHolders::record_end(int shortcomings) {
   if (!request_.at_oom) {
     say(Level::info, "found the holders of " + std::to_string(told_) + " blocks" +
                          (shortcomings & kCutShort ? " before the time for that ran out" : "") +
-                         "; `gpumemtrace report --by holder` lists them");
+                         "; to list them, run: gpumemtrace report --by holder " +
+                         shell_quoted(settings().dir));
   }
 }
 

@@ -64,6 +64,13 @@ def outgrow():
     leave()
 
 
+def replace():
+    weights = [jnp.zeros(4 * MIB) for _ in range(40)]
+    step = jax.jit(lambda old: [weight + 1 for weight in old])
+    weights = jax.block_until_ready(step(weights))  # the step
+    leave()
+
+
 def grow():
     kept = []
     with contextlib.suppress(jax.errors.JaxRuntimeError):

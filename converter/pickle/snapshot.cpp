@@ -272,6 +272,7 @@ void write_snapshot(const OpenTrace& trace, const Window& window, SnapshotOption
   about["window"] = describe_window(window);
   about["layers"] = kLayerNames[static_cast<size_t>(options.layers)];
   visitor.finish(last, shown_settings(trace.summary(), last), about);
+  symbols.wait();
 }
 
 }  // namespace gpumemtrace

@@ -14,7 +14,7 @@ namespace {
 
 struct GuardedThread {
   GuardedMapping* accessed = nullptr;
-  int64_t checked_ms = -1;
+  uint32_t checked_tick = 0;   // odd once it is set
   bool blocks_sigbus = false;  // a fault would then kill the process, whatever its handler
 };
 [[gnu::tls_model("initial-exec")]] constinit thread_local GuardedThread guarded_thread;
@@ -129,8 +129,8 @@ bool GuardedMapping::let_go_of_file() noexcept {
   // System calls are too dear for every event, so handler and mask are looked at once in a tick of the clock.
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  const int64_t now_ms = now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
-  if (std::exchange(guarded_thread.checked_ms, now_ms) != now_ms) check_signal_state();
+  const auto tick = static_cast<uint32_t>(now.tv_sec * 1000 + now.tv_nsec / 1'000'000) << 1 | 1;
+  if (std::exchange(guarded_thread.checked_tick, tick) != tick) check_signal_state();
   guarded_thread.accessed = &mapping;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   if (guarded_thread.blocks_sigbus) guarded_thread.blocks_sigbus = mask_sigbus(SIG_UNBLOCK);

@@ -61,7 +61,7 @@ template <typename Short>
 bool unpack_short(std::string_view payload, std::vector<Event>& events) {
   Short record{};
   if (payload.size() < sizeof record) return false;
-  std::memcpy(&record, payload.data(), sizeof record);
+  payload.copy(reinterpret_cast<char*>(&record), sizeof record);
   expand(record, events);
   return true;
 }

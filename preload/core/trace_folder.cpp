@@ -22,7 +22,7 @@ namespace gpumemtrace {
 namespace {
 
 constexpr std::chrono::seconds kLongestReclaimWait{2};
-constexpr uint64_t kLargestStagingRing = 8 << 20;
+constexpr uint64_t kLargestStagingRing = 4 << 20;
 
 // A file at the limit takes no more, so segments and staging must stay well below it.
 uint64_t disk_budget() {

@@ -14,14 +14,24 @@ IMPOSSIBLE = {
         "test_says_when_nvidias_cupti_cannot_start",
         "test_shells_and_compilers_that_inherit_the_preload",
     ],
-    "scripts/test-aarch64 installs no Python 3.15": ["test_frames_equal_the_interpreters_own[3.15"],
+    "scripts/test-aarch64 installs no Python 3.15": [
+        "test_frames_equal_the_interpreters_own[3.15",
+        "test_python_ends_while_a_daemon_threads_frames_are_read[3.15",
+    ],
     "qemu refuses the clone() that starts the converter": ["test_the_converter_"],
     "qemu's posix_spawn() cannot report an error": [
         "test_a_job_that_cannot_start",
         "test_an_unusable_python_is_a_problem",
     ],
-    "qemu has a thread of its own": ["test_a_program_without_cuda_gets_no_file_thread"],
-    "qemu renumbers the real-time signals that come from outside": ["test_a_signal_reaches_the_job"],
+    "qemu has a thread of its own": [
+        "test_a_program_without_cuda_gets_no_file_thread",
+        "test_a_main_that_ends_in_pthread_exit",
+        "test_a_stopped_recorder_does_not_outlive",
+    ],
+    "qemu renumbers the real-time signals that come from outside": [
+        "test_a_signal_reaches_the_job",
+        "test_under_run_a_signal_arrives_once",
+    ],
     "qemu reverses the environment": ["test_bad_settings_and_an_unusable_folder"],
     "qemu does not reuse addresses": ["test_another_library_at_an_unloaded_ones_address"],
     "too slow under qemu": [

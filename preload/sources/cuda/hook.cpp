@@ -15,14 +15,14 @@ namespace {
 
 static_assert(int{CUDA_ERROR_OUT_OF_MEMORY} == int{cudaErrorMemoryAllocation});
 
-// The numbers only ever rise, so a call that is left by an exception spoils nothing.
+// The numbers only ever rise, and wrap around, so a call that is left by an exception spoils nothing.
 constinit thread_local struct {
-  uint32_t counted[static_cast<size_t>(CallFamily::other) + 1];
-  uint32_t failures;
+  uint16_t counted[static_cast<size_t>(CallFamily::other) + 1];
+  uint16_t failures;
   const Hook* innermost;
 } calls{};
 
-uint32_t& counted(const Hook& hook) { return calls.counted[static_cast<size_t>(hook.is.family)]; }
+uint16_t& counted(const Hook& hook) { return calls.counted[static_cast<size_t>(hook.is.family)]; }
 
 bool changes_memory(const Hook& hook) {
   return hook.is.family == CallFamily::graph_launch ? graphs_allocate() : hook.is.family < CallFamily::wait;

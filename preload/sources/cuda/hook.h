@@ -75,7 +75,7 @@ void* wrap(Hook& hook, void* real);
 // What a hook keeps while the real function runs. It has no destructor: see shielded().
 struct OpenCall {
   uint64_t ticket;
-  uint32_t counted, failures;
+  uint16_t counted, failures;
   const Hook* outer;
   std::optional<CallPhase> phase;  // if the call may change what the device holds
 };

@@ -21,6 +21,7 @@ struct AllocationMemos {
   InputWatch inputs;
   Memo<Numbered<SiteId>, 1 << 13> sites;
   Memo<Numbered<ContextId>, 1 << 14> contexts;
+  BlockContext::Draft draft;
 };
 
 }  // namespace
@@ -51,7 +52,7 @@ struct AllocationMemos {
     if (!recorder.holds(site)) [[unlikely]]
       rarely([&] { site = recorder.number(origin); });
     if (!recorder.holds(context)) [[unlikely]]
-      rarely([&] { context = recorder.number_context(sources.record()); });
+      rarely([&] { context = recorder.number_context(sources.record(memos.draft)); });
   } while (!recorder.record_allocation(block, site, context));
 }
 

@@ -11,12 +11,6 @@
 namespace gpumemtrace::torch {
 namespace {
 
-// It keeps its room, since a job with ever-new shapes has a new context for most of its allocations.
-struct ContextDraft {
-  Context context;
-  ByteWriter record;
-};
-
 void check_hooks(Recorder& recorder, bool has_shape) {
   if (!has_shape) notice_if_shapes_are_missing(recorder);
   // It checks how this PyTorch calls modules, and is then compiled by the time of the first call.
@@ -46,9 +40,9 @@ Digest BlockContext::key() const {
   return sum.digest();
 }
 
-std::string_view BlockContext::record() const {
+std::string_view BlockContext::record(Draft& draft) const {
   if (!tensor && module == ModuleId::none && !tags) return {};
-  auto& [context, record] = per_thread<ContextDraft>();
+  auto& [context, record] = draft;
   context.module = module;
   context.dtype = tensor ? dtype_name(tensor->scalar_type) : std::string_view();
   if (tensor && tensor->sizes.size() <= kMaxDimensions) {

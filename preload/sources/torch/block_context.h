@@ -9,12 +9,18 @@ namespace gpumemtrace::torch {
 
 // All that a context is made from. Whatever is added here goes into both key() and record().
 struct BlockContext {
+  // It keeps its room, since a job with ever-new shapes has a new context for most of its allocations.
+  struct Draft {
+    Context context;
+    ByteWriter record;
+  };
+
   // Inside shielded_routine(), once for each allocation.
   static BlockContext take(Recorder& recorder, ModuleId module);
 
   Digest key() const;
-  // Empty when nothing is known. Valid until the thread's next call.
-  std::string_view record() const;
+  // Empty when nothing is known. It lives in `draft`.
+  std::string_view record(Draft& draft) const;
 
   const NewTensor* tensor = nullptr;
   ModuleId module = ModuleId::none;

@@ -32,6 +32,10 @@ IMPOSSIBLE = {
         "test_a_signal_reaches_the_job",
         "test_under_run_a_signal_arrives_once",
     ],
+    "qemu aborts when a process sends itself a fault's signal with its details": [
+        "test_the_job_s_own_bus_error_does_what_it_did[none-fault",
+        "test_the_job_s_own_bus_error_does_what_it_did[none-truncate-fault",
+    ],
     "qemu reverses the environment": ["test_bad_settings_and_an_unusable_folder"],
     "qemu does not reuse addresses": ["test_another_library_at_an_unloaded_ones_address"],
     "too slow under qemu": [

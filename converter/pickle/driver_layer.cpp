@@ -50,6 +50,14 @@ bool DriverLayer::is_shown(const Allocation& block, int device) const {
   return !block.backs_nested_heap && block.memory != Memory::imported && layers_ == layer_of(device);
 }
 
+// A free is recorded after it has succeeded, and by then another thread's new block may lie on its bytes.
+bool DriverLayer::is_displaced(const Allocation& block, int device) const {
+  if (!has_address(block.memory)) return false;
+  const auto there = memory_.blocks().find(block.address);
+  return there == memory_.blocks().end() || !there->second.from_driver ||
+         (device != kHost && there->second.device != device);
+}
+
 uint64_t DriverLayer::make_up_address(const Allocation& block) {
   const uint64_t address = made_up_ends_.empty() ? kFirstMadeUpAddress : made_up_ends_.rbegin()->second;
   made_up_ends_[address] = address + block.size;
@@ -65,7 +73,7 @@ void DriverLayer::allocate(const Allocation& block, ShownEvent shown, const Site
 }
 
 void DriverLayer::free(const Allocation& block, ShownEvent shown, const SiteRef& site) {
-  if (!is_shown(block, shown.device)) return;
+  if (!is_shown(block, shown.device) || is_displaced(block, shown.device)) return;
   shown.address = block.address;
   shown.size = block.size;
   if (const auto made_up = made_up_addresses_.extract({block.heap, block.address})) {

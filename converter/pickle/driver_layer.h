@@ -22,6 +22,7 @@ class DriverLayer {
 
  private:
   bool is_shown(const Allocation& block, int device) const;
+  bool is_displaced(const Allocation& block, int device) const;
   uint64_t make_up_address(const Allocation& block);
 
   ShownMemory& memory_;

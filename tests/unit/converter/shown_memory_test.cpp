@@ -41,6 +41,22 @@ TEST_F(ShownMemoryTest, ABlockOutsideEverySegmentGetsItsOwnForItsLifetime) {
   EXPECT_TRUE(memory.segments().empty());
 }
 
+TEST_F(ShownMemoryTest, AFreeThatIsRecordedLateSparesTheBlockThatTookItsBytes) {
+  const Allocation earlier{.address = 100, .size = 50}, later{.address = 120, .size = 10};
+  allocate(earlier);
+  allocate(later);
+  shown();
+  free(earlier);
+  EXPECT_EQ(shown(), "");
+  EXPECT_EQ(memory.segments().size(), 1);
+
+  ShownEvent on_another_device = event(Action::alloc, 120, 10);
+  on_another_device.device = 1;
+  driver.allocate({.address = 120, .size = 10, .heap = HeapId{2}}, on_another_device, nullptr);
+  free(later);
+  EXPECT_TRUE(memory.blocks().contains(120));
+}
+
 TEST_F(ShownMemoryTest, MissingFreesAreMadeUpAndUnknownOnesDropped) {
   apply(Action::segment_alloc, 100, 100);
   apply(Action::alloc, 100, 50);

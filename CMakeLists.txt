@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(gpumemtrace VERSION 0.1.0 LANGUAGES C CXX ASM)
+project(gpumemtrace VERSION 0.2.0 LANGUAGES C CXX ASM)
 
 option(GPUMEMTRACE_TESTS "Build the simulator and the tests" OFF)
 option(GPUMEMTRACE_PORTABLE "Carry every library but glibc along, for scripts/package" OFF)

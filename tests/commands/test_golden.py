@@ -1,7 +1,9 @@
 """A trace of each format version opens whole. golden/job.py made them."""
 
+import csv
 import hashlib
 import json
+import re
 import subprocess
 
 import pytest
@@ -9,7 +11,10 @@ from harness import MIB, ROOT, events, live_blocks, program
 
 ARCHIVES = sorted((ROOT / "tests/golden").glob("version*.tar.xz"))
 # For each version and rank: the stored events, and a digest of the fields that PyTorch's notes lack.
-RECORDED = {"version1.tar.xz": [(1160, "2e4326610c58972b"), (897, "c40f5c0ca5365618")]}
+RECORDED = {
+    "version1.tar.xz": [(1160, "2e4326610c58972b"), (897, "c40f5c0ca5365618")],
+    "version2.tar.xz": [(1354, "272ab94ec7b853f8"), (1016, "ed68c9378b26327e")],
+}
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
@@ -18,11 +23,11 @@ def golden(request, job):
     return request.param.name
 
 
-def test_every_version_before_the_one_in_development_has_a_golden_trace(job):
+def test_every_version_has_a_golden_trace(job):
     job.run(program("puppet"), stdin="malloc 1000\n")
     (segment,) = job.out.glob("traces/*/*.gmt")
-    earlier = [f"version{number}.tar.xz" for number in range(1, segment.read_bytes()[15])]
-    assert earlier == [path.name for path in ARCHIVES]
+    versions = [f"version{number + 1}.tar.xz" for number in range(segment.read_bytes()[15])]
+    assert versions == [path.name for path in ARCHIVES]
 
 
 @pytest.mark.parametrize("rank", [0, 1])
@@ -38,7 +43,7 @@ def test_every_event_reads_as_it_was_recorded(job, golden, rank):
     assert len(ours) >= len(noted["events"]) > 500
     for event, (*essence, frames) in zip(ours, noted["events"], strict=False):
         assert [event["action"], event.get("addr"), event["size"], event["stream"]] == essence
-        python = [[f["name"], f["line"]] for f in event["frames"] if f["filename"].endswith(".py")]
+        python = [[f["name"], f["line"]] for f in event["frames"] if re.search(r"\.py|^<", f["filename"])]
         assert not frames or python == frames
     rest = [[event["time_us"], event["thread"], event["pool_id"]] for event in ours]
     assert hashlib.sha256(json.dumps(rest).encode()).hexdigest()[:16] == digest
@@ -63,6 +68,26 @@ def test_a_checkpoint_alone_gives_the_state_and_the_summaries(job, golden):
     (growth,) = json.loads(job.command("leaks", job.out, "--rank", 0, "--json").stdout)["traces"]
     assert [leak["bytes_per_unit"] for leak in growth["leaks"]] == [MIB]
     assert [cycle["bytes"] for cycle in growth["cycles"]] == [5 * MIB]
+
+
+@pytest.mark.parametrize("golden", ARCHIVES[1:], ids=lambda path: path.name, indirect=True)
+@pytest.mark.parametrize("from_checkpoint", [False, True])
+def test_what_is_known_of_each_block_is_kept(job, golden, from_checkpoint):
+    if from_checkpoint:
+        next(job.out.glob("traces/rank0_*/segment-00000000.gmt")).unlink()
+    job.command("export", job.out, "--rank", 0, "--format", "csv", "-o", "blocks.csv")
+    with open(job.folder / "blocks.csv") as file:
+        alive = {row["shape"]: row for row in reversed([*csv.DictReader(file)]) if not row["freed_us"]}
+    assert [alive["[11, 13]"][key] for key in ("operator", "dtype", "holder")] == [
+        "aten::sin",
+        "float32",
+        "compiled",
+    ]
+    assert [alive["[256, 256]"][key] for key in ("category", "module")] == ["parameters", "(Linear)"]
+
+    (report,) = json.loads(job.command("report", job.out, "--rank", 0, "--json").stdout)["traces"]
+    assert report["asleep"] == 40 * MIB
+    assert job.convert("--all", "--rank", 0)["allocator_settings"]["max_split_size"] == 64 * MIB
 
 
 def test_dumps_that_were_kept_as_traces_convert(job, golden):

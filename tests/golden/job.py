@@ -1,7 +1,9 @@
 """The job behind the golden traces. It causes every type of record, and notes what PyTorch itself saw.
 
 Run it as RANK=0, which is killed with its tail staged, and as RANK=1, which exits. Use one output folder, and
-GPUMEMTRACE_RUN=golden, RING=4MiB, CONVERT=off, CYCLES=on and DUMP_ON=oom,region.
+GPUMEMTRACE_RUN=golden, RING=4MiB, CONVERT=off, CYCLES=on and DUMP_ON=oom,region, on a device of 16 GiB. Its
+argument is the tests' pluggable_allocator.so. A trace has the paths of the job and its libraries, so mount
+them all under /opt/golden, where no reader will find them.
 """
 
 import ctypes
@@ -10,7 +12,9 @@ import json
 import os
 import random
 import signal
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import gpumemtrace
 import simulator
@@ -21,12 +25,13 @@ torch.cuda.memory._record_memory_history(stacks="python")
 model = torch.nn.Linear(256, 256, device="cuda")
 optimizer = torch.optim.AdamW(model.parameters())
 leaked = []
+leaker = ThreadPoolExecutor(1)  # so that the leak has one stack, whoever calls train()
 
 
 def train(steps):
     for _ in range(steps):
         model(torch.ones(64, 256, device="cuda")).sum().backward()
-        leaked.append(torch.empty(1 << 20, dtype=torch.uint8, device="cuda"))
+        leaked.append(leaker.submit(lambda: torch.empty(1 << 20, dtype=torch.uint8, device="cuda")).result())
         optimizer.step()
         optimizer.zero_grad()
 
@@ -48,6 +53,21 @@ def cause_rare_events():
     return pinned, graph, pooled
 
 
+def use_controls_and_sleep():
+    torch.cuda.set_per_process_memory_fraction(0.75)
+    torch._C._accelerator_setAllocatorSettings("max_split_size_mb:64")
+    torch.cuda.empty_cache()
+    plugin = torch.cuda.memory.CUDAPluggableAllocator(sys.argv[1], "sleeping_allocate", "sleeping_free")
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(plugin.allocator())):
+        sleeper = torch.empty(40 << 20, dtype=torch.uint8, device="cuda")
+    ctypes.CDLL(sys.argv[1]).fall_asleep()
+    return plugin, pool, sleeper
+
+
+def run_compiled():
+    return torch.compile(lambda ones: ones.sin(), backend="aot_eager")(torch.ones(11, 13, device="cuda"))
+
+
 def fill_a_segment():
     for _ in range(110):
         with torch.profiler.record_function(random.randbytes(2000).hex()):
@@ -58,7 +78,10 @@ def fill_a_segment():
 
 
 train(20)
+compiled = run_compiled()
+asleep = use_controls_and_sleep()
 kept = cause_rare_events()
+gpumemtrace.dump("held", holders=True)
 if rank == 0:
     fill_a_segment()
 train(3)

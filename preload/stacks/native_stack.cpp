@@ -60,7 +60,8 @@ AddressRange thread_stack() {
 [[gnu::always_inline]] inline bool NativeStack::KnownStack::matches() const {
   const uintptr_t* place = frame;
   for (const StackWord& word : words) {  // NOLINT(readability-use-anyofallof): that is not inlined
-    if (peek(place += word.step) != word.value) return false;
+    place += word.step;
+    if (peek(place) != word.value) return false;
   }
   return true;
 }
@@ -107,7 +108,7 @@ bool NativeStack::follow_rules(const uintptr_t* frame, KnownStack& stack) {
   const uintptr_t* latest_place = frame;
   const auto read = [&](uintptr_t address) -> std::optional<uintptr_t> {
     if (!live.contains(address) || address % sizeof(uintptr_t) != 0) return std::nullopt;
-    const uintptr_t* place = frame + (address - live.begin) / sizeof(uintptr_t);
+    const auto* place = reinterpret_cast<const uintptr_t*>(address);
     const uintptr_t value = peek(place);
     const ptrdiff_t step = place - std::exchange(latest_place, place);
     const StackWord& word = stack.words.emplace_back(StackWord{step, value});

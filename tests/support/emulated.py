@@ -7,7 +7,9 @@ from unittest import mock
 import pytest
 
 IMPOSSIBLE = {
-    "needs a compiler or one of NVIDIA's shared libraries, which are here for x86-64": [
+    "needs a compiler, a tool or a shared library that is here for x86-64": [
+        "test_a_file_size_limit_",
+        "test_a_stripped_library",
         "test_a_library_without_a_build_id_that_is_replaced",
         "test_nvidia_libraries_receive_the_hooks[cu",
         "test_nvidia_libraries_receive_the_hooks[nccl",
@@ -18,7 +20,11 @@ IMPOSSIBLE = {
         "test_frames_equal_the_interpreters_own[3.15",
         "test_python_ends_while_a_daemon_threads_frames_are_read[3.15",
     ],
-    "qemu refuses the clone() that starts the converter": ["test_the_converter_"],
+    "qemu refuses the clone() that starts the converter": [
+        "test_the_converter_",
+        "test_an_uncaught_exception_still_gets_its_reason",
+        "test_an_oom_is_summarised_while_another_converter",
+    ],
     "qemu's posix_spawn() cannot report an error": [
         "test_a_job_that_cannot_start",
         "test_an_unusable_python_is_a_problem",
@@ -32,9 +38,11 @@ IMPOSSIBLE = {
         "test_a_signal_reaches_the_job",
         "test_under_run_a_signal_arrives_once",
     ],
-    "qemu aborts when a process sends itself a fault's signal with its details": [
-        "test_the_job_s_own_bus_error_does_what_it_did[none-fault",
-        "test_the_job_s_own_bus_error_does_what_it_did[none-truncate-fault",
+    "qemu hangs or aborts on a SIGBUS that is blocked, ignored or raised again": [
+        "test_the_job_s_own_bus_error_does_what_it_did"
+    ],
+    "getcwd() fails under qemu in a mount namespace that was entered": [
+        "test_doctor_says_when_there_is_no_room"
     ],
     "qemu reverses the environment": ["test_bad_settings_and_an_unusable_folder"],
     "qemu does not reuse addresses": ["test_another_library_at_an_unloaded_ones_address"],

@@ -82,7 +82,7 @@ void DumpFinisher::summarise_oom(const OpenTrace& dump, const char* name) {
     RankReport rank(dump, {}, sites);
     const Verdict verdict = reach_verdict(dump, rank, sites);
     file.write(oom_summary(rank, verdict));
-    file.publish();
+    file.publish_unless_taken();  // the converter that has the queue may have been quicker
   } catch (const std::runtime_error& error) {
     result_.errors.push_back(std::string("an OOM dump stays without its summary: ") + error.what());
   }

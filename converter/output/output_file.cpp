@@ -106,4 +106,9 @@ std::optional<fs::path> OutputFile::publish() {
   return earlier;
 }
 
+void OutputFile::publish_unless_taken() {
+  partial_.value().close();
+  rename_unless_taken(partial_.value().path(), path_);
+}
+
 }  // namespace gpumemtrace

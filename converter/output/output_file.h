@@ -34,6 +34,8 @@ class OutputFile {
   void write(std::string_view bytes);
   // An earlier NAME.EXT becomes NAME.1.EXT, or the next number that is free. Returns that path.
   std::optional<std::filesystem::path> publish();
+  // For a file that several processes may be making at once. The first one stands. Not for a stream.
+  void publish_unless_taken();
 
  private:
   std::filesystem::path path_;

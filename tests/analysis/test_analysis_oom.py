@@ -1,10 +1,11 @@
 """Each cause of an OOM, planted in a PyTorch program, is the first that the report names."""
 
 import json
+import subprocess
 
 import pytest
 from fault_runs import CAPACITY, FaultRun, line_of
-from harness import MIB
+from harness import COMMAND, MIB
 
 CONTEXT = 10 * MIB
 # Each with the least that the report must lay at its door.
@@ -124,3 +125,11 @@ def test_an_oom_dump_gets_a_summary_and_its_tables(tmp_path):
 
     suggested = summary.splitlines()[-1].removeprefix("More: gpumemtrace ").split()
     assert "Likely cause: Fragmentation" in run.command(*suggested).stdout
+
+    # The job may start a converter for the summary while another has the queue.
+    (dump / "summary.txt").unlink()
+    (ring,) = (run.out / "traces").iterdir()
+    converters = [subprocess.Popen([COMMAND, "finish", ring, "--oom", dump]) for _ in range(4)]
+    assert [converter.wait() for converter in converters] == [0] * 4
+    assert not list(dump.glob("summary.*.txt"))
+    assert "Likely cause: Fragmentation" in (dump / "summary.txt").read_text()

@@ -31,5 +31,17 @@ TEST_F(OutputFileTest, TheNewestGetsThePlainNameAndNothingIsLost) {
   EXPECT_EQ(read("a.2.pickle"), "second");
 }
 
+TEST_F(OutputFileTest, OfTwoThatAreMadeAtOnceTheFirstCanStandAlone) {
+  {
+    OutputFile first(folder / "summary.txt"), second(folder / "summary.txt");
+    first.write("first");
+    second.write("second");
+    first.publish_unless_taken();
+    second.publish_unless_taken();
+  }
+  EXPECT_EQ(File(folder / "summary.txt", O_RDONLY).read(0, 100), "first");
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+}
+
 }  // namespace
 }  // namespace gpumemtrace

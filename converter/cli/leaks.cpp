@@ -26,7 +26,9 @@ struct LeaksOptions : OptionList {
       kSizeSyntax};
 };
 
-std::string next_step(const OpenTrace& trace, const Leak& leak, const std::string& path) {
+std::string next_step(const OpenTrace& trace, const Growth& growth, const std::string& path) {
+  if (growth.leaks.empty()) return closing_hint(path);
+  const Leak& leak = growth.leaks.front();
   const bool lacks_holders = leak.is_of_tensors && leak.device != kHost && leak.holder.empty() &&
                              !trace.summary().fact(fact::kHolderWalks) && !trace.source().is_snapshot();
   if (!lacks_holders) return closing_hint(path);
@@ -46,9 +48,11 @@ ExitStatus run_leaks(const LeaksOptions& options) {
       for_each_trace(selection, options.json.print_mode(), [&](const OpenTrace& trace, TraceResult& result) {
         const Growth growth = growth_of_run(trace, sites);
         result.data.update(describe_growth(growth));
-        result.text = fmt::format("rank {}: {}", trace.source().rank, growth_text(growth));
-        if (!options.json.is_given() && !growth.leaks.empty() && !has_hinted.exchange(true))
-          hint = next_step(trace, growth.leaks.front(), options.traces.place.path().string());
+        result.text = fmt::format("{}: {}", trace.source().name(), growth_text(growth));
+        const bool has_next_step =
+            !growth.leaks.empty() || (!growth.is_judged && trace.source().ran_out_of_memory);
+        if (!options.json.is_given() && has_next_step && !has_hinted.exchange(true))
+          hint = next_step(trace, growth, options.traces.place.path().string());
         if (!limit) return;
         // A check that could not have failed must not pass.
         if (!growth.is_judged)

@@ -193,6 +193,7 @@ void Situation::find_rounds() {
   }
   for (; step != script.steps.end(); ++step) ends.insert(std::max(step->event, script.events.begin));
   if (script.old_blocks > 0) ends.insert(script.events.begin);
+  for (const uint64_t end : ends_between_unmarked_calls()) ends.insert(end);
   const std::vector<uint64_t> turns = turns_of_last_loop();
   is_in_plain_loop = !turns.empty();
   ends.insert(turns.begin(), turns.end());
@@ -207,6 +208,30 @@ void Situation::find_rounds() {
       failed_rounds.insert(block.round);
   }
   round = round_at(is_oom() || now == 0 ? now : now - 1);
+}
+
+// Without steps or model calls, as in C++, a model is called again when a call begins as an earlier one did.
+// So do the layers of a list, but then what the earlier ones saved is still waiting for its backward pass.
+std::vector<uint64_t> Situation::ends_between_unmarked_calls() const {
+  if (!script.steps.empty() || !script.model_calls.empty()) return {};
+  std::vector<uint64_t> ends;
+  std::set<Digest> beginnings;
+  std::optional<uint32_t> call;
+  uint64_t end_of_pass = 0;
+  bool awaits_backward = false;
+  for (const KnownBlock& block : std::span(blocks).subspan(script.old_blocks)) {
+    if (block.call && std::exchange(call, block.call) != block.call) {
+      if (beginnings.contains(block->operation) && !awaits_backward) {
+        ends.push_back(end_of_pass);
+        beginnings.clear();
+      }
+      beginnings.insert(block->operation);
+    }
+    awaits_backward = !block->is_backward() && (awaits_backward || (block.call && is_saved(block)));
+    if (block.call || block->is_backward() || block->site->role == Role::optimizer)
+      end_of_pass = block.born + 1;
+  }
+  return ends;
 }
 
 // Of the operations that have gone on repeating since the last model call or step, the rarest begins each

@@ -119,6 +119,7 @@ class Situation {
   void identify_request(CallSites& sites);
   void describe_blocks(CallSites& sites);
   void find_rounds();
+  std::vector<uint64_t> ends_between_unmarked_calls() const;
   std::vector<uint64_t> turns_of_last_loop() const;
   void find_batch();
   void read_plan(const RunSummary& summary);

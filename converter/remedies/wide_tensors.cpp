@@ -93,9 +93,12 @@ std::string change_for_attention(const CallSite& site) {
 void offer_chunked_loss(const Situation& job, Reading& reading, Offers& offers) {
   const uint64_t vocabulary = find_vocabulary(job);
   if (vocabulary == 0) return;
+  // Results that the job collects would be as large if the loss were made in chunks.
+  std::set<const KnownBlock*> collected(reading.growing.begin(), reading.growing.end());
+  std::erase_if(collected, [&](const KnownBlock* block) { return job.is_saved(*block); });
   const auto has_shape = [&](const KnownBlock& block) {
     return block->is_data() && block->told != BlockRole::input && block->shape.size() > 1 &&
-           block->shape.back() == vocabulary;
+           block->shape.back() == vocabulary && !collected.contains(&block);
   };
   const bool has_request =
       is_like_any(job, has_shape) || is_product_of_width(job, [&](auto /*shape*/) { return vocabulary; });

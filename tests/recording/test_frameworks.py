@@ -143,8 +143,11 @@ def test_a_libtorch_program_keeps_its_predictions(job, debug):
 
     stderr = job.run(binary, pytorch=True, capacity=CAPACITY, status=-signal.SIGABRT).stderr
     line = place(source, "kept") + "main)" if debug == "-g1" else "train (main)"
-    assert f"The top line is {line}." in stderr
+    assert f"A leak: results of earlier calls hold 928.00 MiB, most from {line}." in stderr
     (report,) = reports(job)
+    assert report["remedies"][0]["remedy"] == "release_held"
+    assert all(remedy["saves"] < 100 << 20 for remedy in report["remedies"][1:])
+    assert "next: gpumemtrace report" in job.command("leaks", job.out).stderr  # it is too short for `leaks`
     assert report["oom"]["line"] == "AddmmBackward0"
     weights = 4 * (65 * 256 + 257 * 8192)
     assert report["categories"]["parameters"] == weights

@@ -85,6 +85,17 @@ def test_the_keyboard_reaches_it_and_the_url_restores_it(job, explore):
     assert page.show(**wrong).bytes() == 73 * MIB
 
 
+def test_a_click_on_a_label_replaces_its_negation_and_a_second_clears_it(job, explore):
+    write(job)
+    page = explore(job)
+    page.page.focus("#timeline")
+    page.press("p", "ArrowUp")
+    page.search('>1 -heap="cuda"')
+    for expected in ('>1 heap="cuda"', ">1"):
+        page.click("#block [data-key=heap]")
+        assert page.page.input_value("input[type=search]") == expected
+
+
 def test_light_and_dark_follow_the_system_or_the_reader(job, explore):
     write(job)
     page = explore(job)

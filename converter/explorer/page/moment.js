@@ -2,7 +2,7 @@
 import { OTHERS } from "#colouring.js";
 import { button, element, fill, part, quiet, swatch } from "#dom.js";
 import { count, counted, date, laneName, size } from "#format.js";
-import { exactly } from "#search.js";
+import { exactly, toggled } from "#search.js";
 import { change, state } from "#state.js";
 /** @import { Detail } from "#detail.js" */
 /** @import { Profile } from "#profile.js" */
@@ -23,8 +23,7 @@ export function describeMoment(detail, moment) {
  * @param {string} text
  */
 export function toggleSearch(field, text) {
-  const term = exactly(field, text);
-  change({ q: state.q.includes(term) ? state.q.replace(term, "").trim() : `${state.q} ${term}`.trim() });
+  change({ q: toggled(state.q, exactly(field, text)) });
 }
 
 /**

@@ -18,6 +18,17 @@ export const exactly = (field, text) =>
   `${field === "layers" ? "module" : field}="${text.replaceAll('"', '""')}"`;
 
 /**
+ * The query without the term if it has it, or else with the term in place of its negation.
+ * @param {string} query
+ * @param {string} term
+ */
+export function toggled(query, term) {
+  const terms = Array.from(query.matchAll(TERM), ([whole]) => whole);
+  const others = terms.filter((one) => one !== term && one !== `-${term}`);
+  return (terms.includes(term) ? others : [...others, term]).join(" ");
+}
+
+/**
  * @param {(code: number) => boolean} test
  * @returns {(code: number) => boolean}
  */

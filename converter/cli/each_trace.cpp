@@ -60,7 +60,7 @@ void print(const ListedTrace& source, const TraceResult& result, PrintMode print
   std::istringstream lines(print_mode == PrintMode::log ? result.text : "");
   for (std::string line; std::getline(lines, line);) say(line);
   if (print_mode == PrintMode::troubles && status_of(result) == ExitStatus::done) return;
-  say_remarks(result, fmt::format("rank {}: ", source.rank));
+  say_remarks(result, source.name() + ": ");
 }
 
 }  // namespace

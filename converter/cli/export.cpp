@@ -64,8 +64,8 @@ ExitStatus run_export(const ExportOptions& options) {
     ++ranks_written;
     result.data.update(
         {{"path", path.string()}, {"window", describe_window(window)}, {exporter->item_name(), items}});
-    result.text = fmt::format("{}: {} {} of rank {} ({})\n", path.string(), items, exporter->item_name(),
-                              trace.source().rank, window.title);
+    result.text = fmt::format("{}: {} {} of {} ({})\n", path.string(), items, exporter->item_name(),
+                              trace.source().name(), window.title);
     result.notes = window.notes;
     if (trace.summary().sleeps_end != 0) {
       result.notes.emplace_back(

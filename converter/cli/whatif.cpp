@@ -91,7 +91,6 @@ ExitStatus run_whatif(const WhatIfOptions& options) {
   CallSites sites(symbolizer);
   return for_each_trace(
       selection, options.json.print_mode(), [&](const OpenTrace& trace, TraceResult& result) {
-        const int64_t rank = trace.source().rank;
         if (trace.summary().sleeps_end != 0)
           throw std::runtime_error(trace.folder() +
                                    ": this job's pools slept, which a replay cannot follow; `gpumemtrace "
@@ -113,7 +112,7 @@ ExitStatus run_whatif(const WhatIfOptions& options) {
         }
         const WhatIf answer(script, question, sites);
         result.data.update(describe_whatif(script, question, answer));
-        result.text = fmt::format("rank {}, {}", rank, whatif_text(script, question, answer));
+        result.text = fmt::format("{}, {}", trace.source().name(), whatif_text(script, question, answer));
         if (script.events.begin > trace.range().begin ||
             (script.events.end < trace.range().end && !script.ends_with_oom)) {
           result.notes.push_back(

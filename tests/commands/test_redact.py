@@ -99,7 +99,9 @@ def test_another_host_leaves_the_names_of_traces_and_of_files(job):
         job.run(program("scripted_job"), "keep=1000", RUN="twins")
     for trace in job.traces():
         shutil.move(trace, trace.with_name(trace.name.replace(socket.gethostname(), "gpu-node-17.lab")))
-    assert "gpu-node-17" in all_output(job, "report", job.out)
+    # Their rank does not tell the two apart.
+    for command in (["report"], ["leaks"], ["export", "-o", "job.pftrace"]):
+        assert all(trace.name in all_output(job, *command, job.out) for trace in job.traces())
     assert "gpu-node-17" not in all_output(job, "report", job.out, "--redact")
     assert "gpu-node-17" not in all_output(job, "export", job.out, "--redact", "-o", "job.pftrace")
     assert "gpu-node-17" not in all_output(job, "convert", job.out, "--redact", "--json")

@@ -11,6 +11,7 @@
 #include "converter/explorer/column_pack.h"
 #include "converter/explorer/page_trace.h"
 #include "converter/output/json_text.h"
+#include "converter/output/json_values.h"
 #include "converter/output/progress.h"
 #include "converter/views/group_table.h"
 #include "converter/views/report_json.h"
@@ -132,8 +133,7 @@ json describe_page(const Report& report, const Verdict& verdict, const std::vect
   data["top"] = describe_top(has_modules ? focus.modules : join_categories(focus.lines));
   data["parts"] = json::array();
   for (const DevicePart& part : list_parts(focus)) {
-    if (!part.name.empty())
-      data["parts"].push_back({part.name, part.bytes ? json(*part.bytes) : json(), part.detail});
+    if (!part.name.empty()) data["parts"].push_back({part.name, or_null(part.bytes), part.detail});
   }
   return data;
 }

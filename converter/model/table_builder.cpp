@@ -5,9 +5,6 @@
 namespace gpumemtrace {
 namespace {
 
-// What PyTorch names the range around an optimizer's step.
-constexpr std::string_view kOptimizerRange = "Optimizer.step#";
-
 void end_use(BlockLifetime& row, uint64_t index, uint32_t thread) {
   if (row.let_go != kNever) return;
   row.let_go = index;

@@ -1,6 +1,7 @@
 #include "converter/pickle/driver_layer.h"
 
 #include "converter/symbols/owner.h"
+#include "converter/symbols/pickled_words.h"
 
 namespace gpumemtrace {
 namespace {
@@ -11,22 +12,10 @@ constexpr uint64_t kFirstMadeUpAddress = uint64_t{1} << 50;
 Layers layer_of(int device) { return device == kHost ? Layers::pinned : Layers::all; }
 
 const char* kind_name(Memory memory) {
-  switch (memory) {
-    case Memory::managed:
-      return "managed memory";
-    case Memory::pooled:
-      return "stream-ordered memory";
-    case Memory::variable:
-      return "static variable";
-    case Memory::array:
-      return "array";
-    case Memory::physical:
-      return "virtual memory";
-    case Memory::graphs:
-      return "memory of graphs";
-    default:
-      return "device memory";
+  for (const auto& [kind, name] : kMemoryKinds) {
+    if (kind == memory) return name;
   }
+  return "device memory";
 }
 
 }  // namespace
@@ -40,7 +29,8 @@ ShownEvent from_driver(ShownEvent shown, Memory memory) {
 std::string ownership(const ShownEvent& shown, const SiteRef& site) {
   if (!shown.from_driver) return {};
   const auto [memory, on_host] = *shown.from_driver;
-  if (memory == Memory::pool_idle) return on_host ? "idle in a pool of pinned host memory" : "idle in a pool";
+  if (memory == Memory::pool_idle)
+    return std::string(kIdleInPool) + (on_host ? " of pinned host memory" : "");
   if (memory == Memory::variable && shown.context) return shown.context->name + ": " + kind_name(memory);
   return std::string(owner_of(site).name) + ": " + (on_host ? "pinned host memory" : kind_name(memory));
 }

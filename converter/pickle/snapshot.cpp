@@ -9,6 +9,7 @@
 #include "converter/pickle/later_facts.h"
 #include "converter/pickle/shown_settings.h"
 #include "converter/pickle/state_bridge.h"
+#include "converter/symbols/pickled_words.h"
 #include "converter/traces/regions.h"
 #include "converter/views/description.h"
 
@@ -136,7 +137,7 @@ class SnapshotVisitor : public EventVisitor {
     const std::optional<uint64_t> free = state.free_bytes_at(request);
     if (!free) {
       // The viewers need a number there, so only the metadata can say that there is none.
-      describe(state.step, state.events, current_region(state, shown.thread), "free memory unknown");
+      describe(state.step, state.events, current_region(state, shown.thread), kFreeUnknown);
       described_thread_.reset();
     }
     shown.action = Action::oom;

@@ -7,6 +7,7 @@
 
 #include "converter/model/label.h"
 #include "converter/pickle/driver_layer.h"
+#include "converter/symbols/pickled_words.h"
 
 namespace gpumemtrace {
 
@@ -123,7 +124,7 @@ void SnapshotWriter::stacks(const ShownEvent& event, const SiteRef& site) {
     const bool is_variable = event.from_driver && event.from_driver->memory == Memory::variable;
     if (is_variable && event.context) remark = variable_frame(event.context->name);
     ResolvedStack frames = symbolizer_.resolve(site ? *site : Site(), std::move(remark));
-    if (!owner.empty()) frames.push_back(&*owners_.insert({.name = owner, .file = "owner"}).first);
+    if (!owner.empty()) frames.push_back(&*owners_.insert({.name = owner, .file = kOwnerFile}).first);
     out_.list(frames, [this](const ResolvedFrame* resolved) { frame(*resolved); });
   });
   forward_stack(site);

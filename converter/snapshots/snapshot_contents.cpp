@@ -8,6 +8,7 @@
 #include "converter/snapshots/call_finder.h"
 #include "converter/snapshots/snapshot_about.h"
 #include "converter/snapshots/snapshot_fields.h"
+#include "converter/symbols/pickled_words.h"
 
 namespace gpumemtrace {
 namespace {
@@ -147,7 +148,7 @@ class SnapshotReader {
   uint64_t free_bytes_in(const SnapshotFields& fields) const {
     const uint64_t free = fields[Word::device_free].integer().value_or(kMaxExtent);
     const std::string& remarks = contents_.texts[fields.text(Word::user_metadata)];
-    const bool is_known = free < kMaxExtent && remarks.find("free memory unknown") == std::string::npos;
+    const bool is_known = free < kMaxExtent && remarks.find(kFreeUnknown) == std::string::npos;
     return is_known ? free : SnapshotEvent::kUnknownFreeBytes;
   }
 

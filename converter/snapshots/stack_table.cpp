@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "converter/symbols/pickled_words.h"
 #include "format/base/values.h"
 #include "format/events/named_code.h"
 
@@ -10,8 +11,6 @@ namespace gpumemtrace {
 namespace {
 
 constexpr std::string_view kInterpreterLoop = "_PyEval_EvalFrameDefault";
-// The files of the frames that our own pickles make up.
-constexpr std::string_view kOwnerFile = "owner", kNodeFile = "autograd node", kCycleFile = "reference cycle";
 
 // A snapshot does not say. Only a script that is a command, such as torchrun, has a line but no extension.
 bool is_python_frame(std::string_view name, std::string_view file, uint32_t line) {
@@ -32,13 +31,9 @@ std::string_view node_named_by(std::string_view function) {
 
 // "NCCL: device memory", or "idle in a pool".
 void read_ownership(std::string_view text, StackTable::Meaning& meaning) {
-  constexpr std::pair<std::string_view, Memory> kKinds[] = {
-      {"managed memory", Memory::managed},   {"stream-ordered memory", Memory::pooled},
-      {"static variable", Memory::variable}, {"array", Memory::array},
-      {"virtual memory", Memory::physical},  {"memory of graphs", Memory::graphs}};
   meaning.owner = text.substr(0, text.rfind(": "));
-  if (text.starts_with("idle in a pool")) meaning.memory = Memory::pool_idle;
-  for (const auto& [name, memory] : kKinds) {
+  if (text.starts_with(kIdleInPool)) meaning.memory = Memory::pool_idle;
+  for (const auto& [memory, name] : kMemoryKinds) {
     if (text.ends_with(name)) meaning.memory = memory;
   }
 }

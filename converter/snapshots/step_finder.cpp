@@ -7,8 +7,6 @@
 namespace gpumemtrace {
 namespace {
 
-constexpr std::string_view kOptimizerStep = "Optimizer.step#";
-
 // "step 3", or "step 3, region query7".
 std::optional<int64_t> step_named(std::string_view text) {
   constexpr std::string_view kPrefix = "step ";
@@ -21,7 +19,7 @@ std::optional<int64_t> step_named(std::string_view text) {
 
 SnapshotStepFinder::SnapshotStepFinder(const SnapshotContents& contents) : contents_(contents) {
   follows_optimizer_ = !contents.is_ours && std::ranges::any_of(contents.annotations, [&](const auto& edge) {
-    return contents.texts[edge.name].starts_with(kOptimizerStep);
+    return contents.texts[edge.name].starts_with(kOptimizerRange);
   });
 }
 
@@ -68,7 +66,7 @@ std::optional<EventBody> SnapshotStepFinder::before(const SnapshotEvent& event) 
 // Nested optimizers count once, and so do several with no work between them. One that runs a closure does the
 // work itself, which is why its name counts too.
 std::optional<EventBody> SnapshotStepFinder::after(const SnapshotAnnotation& annotation) {
-  if (!follows_optimizer_ || !contents_.texts[annotation.name].starts_with(kOptimizerStep))
+  if (!follows_optimizer_ || !contents_.texts[annotation.name].starts_with(kOptimizerRange))
     return std::nullopt;
   if (annotation.is_start) {
     ++optimizer_depth_;

@@ -53,7 +53,7 @@ ResolvedStack Symbolizer::resolve(const Site& site, std::optional<ResolvedFrame>
     }
   }
   // What is left is the stack of the backward() call, which ran the node on another thread.
-  if (!remark && !site.node.empty()) remark = {.name = site.node, .file = "autograd node", .is_node = true};
+  if (!remark && !site.node.empty()) remark = {.name = site.node, .file = kNodeFile, .is_node = true};
   if (remark) {
     const std::lock_guard lock(mutex_);
     merged.push_back(&*frames_.insert(std::move(*remark)).first);

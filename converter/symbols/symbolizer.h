@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 
+#include "converter/symbols/pickled_words.h"
 #include "converter/symbols/source_files.h"
 #include "format/events/site.h"
 
@@ -38,8 +39,8 @@ struct ResolvedFrame {
   auto operator<=>(const ResolvedFrame&) const = default;
 };
 
-inline ResolvedFrame variable_frame(std::string name) { return {std::move(name), "static variable"}; }
-inline ResolvedFrame cycle_frame(std::string chain) { return {std::move(chain), "reference cycle"}; }
+inline ResolvedFrame variable_frame(std::string name) { return {std::move(name), kVariableFile}; }
+inline ResolvedFrame cycle_frame(std::string chain) { return {std::move(chain), kCycleFile}; }
 
 // Innermost first. The frames belong to the symbolizer, and equal frames have the same address.
 using ResolvedStack = std::vector<const ResolvedFrame*>;

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "converter/analysis/reconciliation.h"
+#include "converter/output/json_values.h"
 #include "converter/traces/source.h"
 #include "format/base/values.h"
 #include "format/events/facts.h"
@@ -13,11 +14,6 @@ namespace gpumemtrace {
 namespace {
 
 using nlohmann::json;
-
-template <typename Value>
-json or_null(const std::optional<Value>& value) {
-  return value ? json(*value) : json();
-}
 
 bool was_taken(const DeviceSample& sample) { return sample.capacity || sample.process; }
 

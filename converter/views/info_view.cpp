@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "converter/output/json_values.h"
 #include "converter/output/printable.h"
 #include "converter/traces/steps.h"
 #include "converter/views/card.h"
@@ -82,14 +83,10 @@ json describe_last_oom(const Trace& trace, OomFate fate) {
   const Oom& oom = *state.last_oom;
   const std::optional<uint64_t> free = oom.device_free;
   const int device = state.heap(oom.heap).device;
-  return {{"count", state.oom_count},
-          {"size", oom.size},
-          {"device_free", free ? json(*free) : json()},
-          {"device", device},
-          {"host", device == kHost},
-          {"fatal", describe_fate(fate)},
-          {"event", oom.at.index},
-          {"step", step_or_null(oom.at.step)}};
+  return {{"count", state.oom_count},     {"size", oom.size},
+          {"device_free", or_null(free)}, {"device", device},
+          {"host", device == kHost},      {"fatal", describe_fate(fate)},
+          {"event", oom.at.index},        {"step", step_or_null(oom.at.step)}};
 }
 
 class InfoTextWriter {

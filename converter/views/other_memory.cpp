@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 
+#include "converter/output/json_values.h"
 #include "converter/views/report_json.h"
 #include "format/base/values.h"
 
@@ -58,7 +59,7 @@ json describe_sleep(const Sleep& sleep, size_t count) {
           {"ended", sleep.has_ended},
           {"asleep", sleep.asleep},
           {"resident", sleep.resident},
-          {"growth", sleep.growth ? json(*sleep.growth) : json()},
+          {"growth", or_null(sleep.growth)},
           {"lowest", sleep.lowest},
           {"stacks", stacks}};
 }
@@ -103,9 +104,7 @@ json describe_contexts(const std::vector<ContextUse>& contexts) {
   json list = json::array();
   for (const ContextUse& context : contexts) {
     list.emplace_back(describe_site(*context.site))
-        .update({{"device", context.device},
-                 {"bytes", context.bytes ? json(*context.bytes) : json()},
-                 {"stray", context.is_stray}});
+        .update({{"device", context.device}, {"bytes", or_null(context.bytes)}, {"stray", context.is_stray}});
   }
   return list;
 }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "converter/output/json_text.h"
+#include "converter/output/json_values.h"
 #include "converter/views/holder_table.h"
 #include "converter/views/neighbour_view.h"
 #include "converter/views/other_memory.h"
@@ -16,7 +17,6 @@ using nlohmann::json;
 constexpr size_t kMaxGroups = 50;
 
 json step_number(int64_t step) { return step == kSetUp ? json() : json(step); }
-json or_null(std::optional<uint64_t> bytes) { return bytes ? json(*bytes) : json(); }
 
 json describe_findings(const std::vector<Finding>& findings) {
   json list = json::array();

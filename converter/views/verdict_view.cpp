@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "converter/output/json_values.h"
 #include "format/base/values.h"
 
 namespace gpumemtrace {
@@ -59,7 +60,7 @@ nlohmann::json describe_remedies(const Verdict& verdict, bool is_oom) {
                     {"saves", remedy.saves},
                     {"of", remedy.is_of_reserved ? "reserved" : "allocated"},
                     {"estimate", remedy.is_estimate},
-                    {"fits", remedy.fits ? json(*remedy.fits) : json()},
+                    {"fits", or_null(remedy.fits)},
                     {"only_delays", remedy.only_delays},
                     {"worth", worth_text(remedy, is_oom)}});
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "converter/output/json_values.h"
 #include "converter/output/printable.h"
 #include "format/base/values.h"
 
@@ -116,17 +117,12 @@ std::string limits_text(const Script& script, const WhatIf& answer) {
                      format_size(answer.fixed), format_size(answer.growing), text);
 }
 
-template <typename Value>
-nlohmann::json value_or_null(const std::optional<Value>& value) {
-  return value ? nlohmann::json(*value) : nlohmann::json();
-}
-
 nlohmann::json describe_outcome(const Script& script, const Outcome& outcome) {
   const ReplayResult& result = outcome.result;
   nlohmann::json out;
   out["conf"] = outcome.conf;
-  out["capacity"] = value_or_null(outcome.capacity);
-  out["batch"] = value_or_null(outcome.batch);
+  out["capacity"] = or_null(outcome.capacity);
+  out["batch"] = or_null(outcome.batch);
   out["fits"] = outcome.fits();
   out["peak_allocated"] = result.peak_allocated;
   out["peak_reserved"] = result.peak_reserved;
@@ -136,9 +132,9 @@ nlohmann::json describe_outcome(const Script& script, const Outcome& outcome) {
   out["segments_removed"] = result.segments_removed;
   out["segment_bytes_added"] = result.segment_bytes_added;
   out["block_bytes_allocated"] = result.block_bytes_allocated;
-  out["smallest_device"] = value_or_null(outcome.smallest_device);
-  out["batch_factor"] = value_or_null(outcome.batch_factor);
-  out["largest_batch"] = value_or_null(outcome.largest_batch);
+  out["smallest_device"] = or_null(outcome.smallest_device);
+  out["batch_factor"] = or_null(outcome.batch_factor);
+  out["largest_batch"] = or_null(outcome.largest_batch);
   nlohmann::json& failed = out["failure"];
   if (const auto& failure = result.failure) {
     const int64_t step = script.step_at(failure->event);
@@ -166,7 +162,7 @@ nlohmann::json describe_whatif(const Script& script, const WhatIfQuestion& quest
   nlohmann::json out;
   out["device"] = script.device;
   out["exact"] = recorded.is_exact();
-  out["first_difference"] = value_or_null(recorded.first_difference);
+  out["first_difference"] = or_null(recorded.first_difference);
   out["events"] = script.events.size();
   out["ends_with_oom"] = script.ends_with_oom;
   out["outside"] = recorded.peak_outside;

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "converter/output/json_text.h"
+#include "converter/output/json_values.h"
 #include "converter/traces/steps.h"
 #include "converter/views/group_table.h"
 #include "converter/views/text_lines.h"
@@ -156,8 +157,6 @@ void add_details(const FollowedJob& job, const WatchRow& row, const WatchChoice&
              groups[i].name);
 }
 
-json or_nothing(std::optional<uint64_t> bytes) { return bytes ? json(*bytes) : json(); }
-
 json describe_device(const FollowedJob& job, const FollowedRank& rank, const DeviceGlance& glance,
                      const WatchChoice& choice) {
   const auto [key, groups] = groups_of(job, rank, glance.device, choice.key);
@@ -167,8 +166,8 @@ json describe_device(const FollowedJob& job, const FollowedRank& rank, const Dev
         {{"name", groups[i].name}, {"bytes", groups[i].amount.bytes}, {"blocks", groups[i].amount.blocks}});
   return {{"device", glance.device},           {"live", glance.live},
           {"reserved", glance.reserved},       {"asleep", glance.asleep},
-          {"recent_peak", glance.recent_peak}, {"headroom", or_nothing(glance.headroom)},
-          {"free", or_nothing(glance.free)},   {"capacity", or_nothing(glance.capacity)},
+          {"recent_peak", glance.recent_peak}, {"headroom", or_null(glance.headroom)},
+          {"free", or_null(glance.free)},      {"capacity", or_null(glance.capacity)},
           {"history", glance.history},         {"history_by", glance.history_is_by_step ? "step" : "second"},
           {"by", group_key_name(key)},         {"groups", listed}};
 }
@@ -185,7 +184,7 @@ json describe_rank(const FollowedJob& job, const FollowedRank& rank, const Watch
   }
   const RunState& state = rank.state();
   const std::optional<int64_t> step = step_of(rank);
-  out.update({{"step", step ? json(*step) : json()},
+  out.update({{"step", or_null(step)},
               {"events", state.events},
               {"time_us", state.time_us},
               {"pinned", state.host.current[Measure::device]},

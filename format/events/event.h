@@ -198,6 +198,9 @@ struct RegionEnded {
   static auto fields(auto& e) { return std::tie(e.keep_from); }
 };
 
+// How PyTorch's name for the range around an optimizer's step begins.
+constexpr std::string_view kOptimizerRange = "Optimizer.step#";
+
 // From NVTX or record_function. Ranges nest on each thread, unless a non-zero id pairs their ends.
 struct RangeBegan {
   uint64_t id = 0;

@@ -8,7 +8,6 @@
 namespace gpumemtrace::dumps {
 namespace {
 
-constexpr std::string_view kOptimizerRange = "Optimizer.step#";
 constexpr std::string_view kZeroGradRange = "Optimizer.zero_grad#";
 
 bool runs_node() { return running_node_provider && running_node_provider(); }

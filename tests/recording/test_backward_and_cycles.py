@@ -28,6 +28,22 @@ def test_every_allocation_of_backward_has_its_node_and_lines(job):
     assert node_of(after_failure) is None
 
 
+def test_a_graph_keeps_its_lines_among_more_forward_stacks_than_are_remembered(job):
+    code = """if True:
+        import torch
+        weight = torch.ones(100, device="cuda", requires_grad=True)
+        def forward(name):
+            return eval(compile("weight.tanh()", name, "eval"))
+        early = forward("early.py")
+        for number in range(9000):
+            forward(f"other{number}.py")
+        (early * forward("late.py")).sum().backward()
+    """
+    job.run(sys.executable, "-c", code, pytorch=True)
+    made = [event for event in events(job.convert(), "alloc") if node_of(event) == "TanhBackward0"]
+    assert {event["forward_frames"][-1].split('"')[1] for event in made} == {"early.py", "late.py"}
+
+
 def test_a_reference_cycle_is_reported_with_its_chain_and_stack(job):
     result = job.run(*script("make_cycle"), CYCLES="only", EVERY=1)
     assert result.stdout == f"{5 * MIB}\n" * 3  # as without us: each collection frees the garbage

@@ -9,7 +9,8 @@
 
 namespace gpumemtrace::python {
 
-using PyRef = void*;  // a PyObject*
+using PyRef = void*;             // a PyObject*
+constexpr int kFileInput = 257;  // for Py_CompileString
 
 struct PyMethod {
   static constexpr int kNoArguments = 4;

@@ -13,7 +13,6 @@ namespace gpumemtrace::python {
 namespace {
 
 struct OriginApi : CApi {
-  PyRef (*attribute)(PyRef, const char*) = need<PyRef(PyRef, const char*)>("PyObject_GetAttrString");
   ptrdiff_t (*length)(PyRef) = need<ptrdiff_t(PyRef)>("PyTuple_Size");
   PyRef (*item)(PyRef, ptrdiff_t) = need<PyRef(PyRef, ptrdiff_t)>("PyTuple_GetItem");
   int (*error_matches)(PyRef) = need<int(PyRef)>("PyErr_ExceptionMatches");
@@ -92,7 +91,6 @@ class OriginRows {
 
 // It is not in sys.modules. Null after an error.
 PyRef load_origins_module(const OriginApi& api) {
-  constexpr int kFileInput = 257;
   PyRef module = api.new_module("_gpumemtrace_origins");
   if (!module || api.set_item(api.globals_of(module), "__builtins__", api.builtins()) != 0) return nullptr;
   PyRef code = api.compile(origins_source, "<gpumemtrace>", kFileInput);
@@ -100,7 +98,7 @@ PyRef load_origins_module(const OriginApi& api) {
 }
 
 bool is_generated_code(const OriginApi& api, PyRef code) {
-  PyRef file = api.attribute(code, "co_filename");
+  PyRef file = api.get_attribute(code, "co_filename");
   const char* path = file ? api.utf8(file) : nullptr;
   const bool is_generated = path && is_generated_file(path);
   api.release(file);

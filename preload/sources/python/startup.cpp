@@ -6,6 +6,7 @@
 #include "preload/dumps/dump_schedule.h"
 #include "preload/platform/process.h"
 #include "preload/platform/shield.h"
+#include "preload/sources/python/c_api.h"
 #include "preload/sources/python/cycles.h"
 #include "preload/sources/python/embedded.h"
 #include "preload/sources/python/origins.h"
@@ -22,7 +23,6 @@ void mark_step() {
 
 // Makes a module from `source`, or prints why not and returns null. Needs the GIL.
 void* make_module(const char* name, const char* source) {
-  constexpr int kFileInput = 257;
   void* code = find_global<void*(const char*, const char*, int)>("Py_CompileString")(source, "<gpumemtrace>",
                                                                                      kFileInput);
   void* module =

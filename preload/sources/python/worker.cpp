@@ -212,7 +212,6 @@ bool PythonWorker::advance(PythonTask& task) {
 }
 
 bool PythonWorker::compile_piece(PythonTask& task) {
-  constexpr int kFileInput = 257;
   const CApi& api = *api_;
   for (PythonTask* used : task.uses) {
     if (used && !is_compiled(*used)) return compile_piece(*used);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "preload/sources/python/objects.h"
 #include "preload/stacks/python_stack.h"
 
 namespace gpumemtrace::torch {
@@ -10,27 +11,17 @@ namespace {
 
 constexpr size_t kMaxCustomNodeSites = 1 << 12;
 
-// How a type and its objects begin, in every supported Python.
-struct TypeHead {
-  uint64_t unrelated[3];
-  const char* name;
-  size_t object_bytes;
-};
-struct ObjectHead {
-  uint64_t references;
-  const TypeHead* type;
-};
-
 // Needs a FrameReadGuard. Empty unless this thread is inside the node's backward().
 std::string_view context_class_of(const char* node) {
   for (const std::string_view function : {"apply", "apply_boxed"}) {
     const char* objects[4] = {};
     for (const char* object : std::span(objects, first_arguments(function, objects))) {
-      const TypeHead& type = *reinterpret_cast<const ObjectHead*>(object)->type;
-      const std::string_view name = type.name;
+      const uintptr_t type = python::type_of(object);
+      const std::string_view name = python::name_of_type(type);
       if (!name.ends_with("Backward")) continue;
       // The context points at its node. That of an enclosing backward pass does not.
-      const std::span words(reinterpret_cast<const char* const*>(object), type.object_bytes / sizeof node);
+      const std::span words(reinterpret_cast<const char* const*>(object),
+                            python::size_of_instance(type) / sizeof node);
       if (std::ranges::find(words, node) != words.end()) return name;
     }
   }

@@ -66,9 +66,7 @@ void record_together(Recorder& recorder, std::span<const AllocatorEntry> entries
       first.action >= TraceAction::segment_alloc && first.action != TraceAction::snapshot) {
     part<ControlLog>().device_in_use(recorder, first.device);
   }
-  std::array<Event, 2> few;
-  std::vector<Event> many(entries.size() > few.size() ? entries.size() : 0);
-  const std::span events(many.empty() ? few.data() : many.data(), entries.size());
+  std::vector<Event> events(entries.size());
   for (size_t i = 0; i < events.size(); ++i) entries[i].make_event(recorder, events[i].body);
   auto* failed = std::get_if<RequestFailed>(&events.back().body);
   if (failed) failed->is_probe = is_caught_by_torch();

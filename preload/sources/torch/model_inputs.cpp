@@ -16,16 +16,9 @@ namespace gpumemtrace::torch {
 namespace {
 
 constexpr size_t kMaxArguments = 256, kMaxTupleDepth = 3;
-// In a type, and in a tuple.
-constexpr uintptr_t kBasicSizeOffset = 32, kFlagsOffset = 168, kLengthOffset = 16;
-constexpr uintptr_t kTupleFlag = 1 << 26, kDictFlag = 1 << 29;
 
 using TensorTest = bool(const void*);
 std::atomic<TensorTest*> requires_grad{nullptr};
-
-bool has_flag(const char* object, uintptr_t flag) {
-  return object && (python::word_at(python::type_of(object) + kFlagsOffset) & flag) != 0;
-}
 
 // Without the GIL, only what cannot change may be read: tuples, and the call's own dictionary of keywords.
 struct ArgumentWalk {
@@ -35,14 +28,14 @@ struct ArgumentWalk {
   void visit(const char* object, size_t depth) {
     if (!object || budget == 0) return;
     --budget;
-    if (!has_flag(object, kTupleFlag)) {
+    if (!python::is_tuple(object)) {
       // What has a gradient function was computed on the way, between the calls of a model's parts.
       const void* tensor = tensor_in(object);
       TensorTest* is_in_graph = requires_grad;
       if (tensor && !(is_in_graph && is_in_graph(tensor)))
         part<BlockRoles>().describe_input(storage_address(tensor));
     } else if (depth < kMaxTupleDepth) {
-      const uintptr_t length = python::word_at(reinterpret_cast<uintptr_t>(object) + kLengthOffset);
+      const size_t length = python::length_of_tuple(object);
       const auto* items = reinterpret_cast<const char* const*>(object + items_offset);
       for (size_t i = 0; i < length && budget != 0; ++i) visit(items[i], depth + 1);
     }
@@ -67,8 +60,8 @@ void InputWatch::describe_inputs() {
     return reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(locals[place]) & ~uintptr_t{3});
   };
   char *positional = local(1), *keywords = local(2);
-  if (!has_flag(positional, kTupleFlag) || !has_flag(keywords, kDictFlag)) return;
-  ArgumentWalk walk{python::word_at(python::type_of(positional) + kBasicSizeOffset)};
+  if (!positional || !keywords || !python::is_tuple(positional) || !python::is_dict(keywords)) return;
+  ArgumentWalk walk{python::size_of_instance(python::type_of(positional))};
   walk.visit(positional, 0);
   python::PyRef value = nullptr;
   for (ssize_t place = 0; api->next_in_dict(keywords, &place, nullptr, &value) != 0;)

@@ -4,13 +4,14 @@
 #include <cstring>
 #include <string_view>
 
+#include "preload/sources/python/objects.h"
+
 namespace gpumemtrace::torch {
 namespace {
 
 // In words. A counted object of c10 has its vtable and its counts first, and a Python object its count and
 // its type.
 constexpr size_t kCounts = 1, kFirstMember = 2;
-constexpr size_t kTypeOfObject = 1, kNameOfType = 3, kBaseOfType = 32;
 
 const void* word_of(const void* object, size_t place) {
   return static_cast<const void* const*>(object)[place];
@@ -55,10 +56,9 @@ bool has_other_users(const void* tensor) noexcept {
 }
 
 const void* tensor_in(const void* python_object) noexcept {
-  const void* type = word_of(python_object, kTypeOfObject);
-  while (type &&
-         static_cast<const char*>(word_of(type, kNameOfType)) != std::string_view("torch._C.TensorBase"))
-    type = word_of(type, kBaseOfType);
+  uintptr_t type = python::type_of(python_object);
+  while (type && python::name_of_type(type) != std::string_view("torch._C.TensorBase"))
+    type = python::base_of_type(type);
   if (!type) return nullptr;
   // In older releases a flag comes first, which says whether the tensor is borrowed.
   const void* first = word_of(python_object, kFirstMember);

@@ -46,11 +46,17 @@ class IdleFinder {
                              (!last_call || job_.script.step_at(last_call->born) + 1 < job_.rank.moment.step);
       if (!is_replaced && !is_unused && last_call) add_waiting_model(name, modules, *last_call);
       if ((!is_replaced && !is_unused) || is_being_read(*blocks.front())) continue;
+      const auto has_same_holder = [&root = name](const KnownBlock& block) {
+        return block.holder && holder_root(block) == root;
+      };
+      // What was found only after its model had gone has no module.
       blocks = job_.needed([&](const KnownBlock& block) {
-        return block.size != 0 && block->is_model_state() && modules.contains(block->module);
+        return block.size != 0 && block->is_model_state() &&
+               (block->module ? modules.contains(block->module) : has_same_holder(block));
       });
-      const bool has_state = std::ranges::any_of(
-          blocks, [](auto* block) { return (*block)->category == Category::optimizer_state; });
+      const bool has_optimizer_apart = std::ranges::any_of(blocks, [&](auto* block) {
+        return (*block)->category == Category::optimizer_state && !has_same_holder(*block);
+      });
       // One that is never called may be a moving average.
       add(blocks, last_call ? last_call->born + 1 : 0,
           is_replaced ? Burden::one_line
@@ -61,7 +67,7 @@ class IdleFinder {
                       : is_replaced ? "has not been called since another was made"
                                     : "was not called in this step or the last"),
           fmt::format("Delete {}{} once it is done with, or keep it on the CPU until it is needed.",
-                      quoted_holder(name), has_state ? " and its optimizer" : ""));
+                      quoted_holder(name), has_optimizer_apart ? " and its optimizer" : ""));
     }
   }
 

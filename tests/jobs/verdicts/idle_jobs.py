@@ -3,6 +3,7 @@
 import copy
 import functools
 import os
+import time
 
 import torch
 import torch.distributed as dist
@@ -21,6 +22,22 @@ def next_fold_beside_the_last(fix):
         optimizer = torch.optim.Adam(model[:12].parameters(), fused=True)
         optimizer.step()
         del model
+        if fix == "release_held":
+            del optimizer
+
+
+@case(right=["release_held"], holder="optimizer")
+def optimizer_outlives_its_modules(fix):
+    """The recorder learns the modules of the weights, but no longer those of the optimizer's state."""
+    for depth in (12, 18):
+        model = stack(depth)
+        model(ones(64, 2048)).mean().backward()
+        time.sleep(0.5)
+        model(ones(64, 2048))
+        time.sleep(0.5)
+        optimizer = torch.optim.Adam(model[:12].parameters(), fused=True)
+        del model
+        optimizer.step()
         if fix == "release_held":
             del optimizer
 

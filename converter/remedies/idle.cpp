@@ -49,10 +49,10 @@ class IdleFinder {
       const auto has_same_holder = [&root = name](const KnownBlock& block) {
         return block.holder && holder_root(block) == root;
       };
-      // What was found only after its model had gone has no module.
+      // The modules are not all known if the model went while they were being named.
       blocks = job_.needed([&](const KnownBlock& block) {
         return block.size != 0 && block->is_model_state() &&
-               (block->module ? modules.contains(block->module) : has_same_holder(block));
+               (modules.contains(block->module) || has_same_holder(block));
       });
       const bool has_optimizer_apart = std::ranges::any_of(blocks, [&](auto* block) {
         return (*block)->category == Category::optimizer_state && !has_same_holder(*block);

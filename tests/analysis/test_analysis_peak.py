@@ -46,8 +46,8 @@ def test_categories_match_the_models_tensors(run):
     assert sizes.pop(("gradients", "old")) == sizes.pop(("gradients", "new")) == sorted(PARAMETERS)
     assert sizes.pop(("activations", "new")) == [HIDDEN]
     assert {HIDDEN, BATCH, *PARAMETERS} <= set(sizes.pop(("temporaries", "new")))
-    # cuBLAS's is kept, or in later releases of PyTorch taken for each call.
-    assert sizes.pop(("workspace", "old"), None) or sizes.pop(("workspace", "new"))
+    # Whether those of cuBLAS and cuBLASLt are kept or taken for each call depends on the release of PyTorch.
+    assert sizes.pop(("workspace", "old"), []) + sizes.pop(("workspace", "new"), [])
     assert sizes.pop(("inputs", "old")) == sizes.pop(("inputs", "new")) == [BATCH]
     # The loss, and the gradient that backward() starts from.
     assert set(sizes.pop(("other", "old")) + sizes.pop(("other", "new"))) == {4}

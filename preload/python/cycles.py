@@ -2,6 +2,8 @@
 
 Before a collection it works out which objects are garbage, as the collector is about to. It changes nothing
 about the collection, and the recorder reports only memory that then really is freed.
+
+references.py also uses the functions on the graph of objects. They are here since CYCLES loads one file.
 """
 
 import collections
@@ -9,6 +11,7 @@ import ctypes
 import gc
 import itertools
 import operator
+import re
 import sys
 import types
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -90,9 +93,20 @@ def attributes_of(item: Any) -> Any:
     return generic_dictionary(id(item), None)
 
 
+def is_plain_word(key: Any) -> bool:
+    """Whether a key reads as a name in a program. Any other may be data, or a credential."""
+    word = r"(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,8})\d{0,2}|\d{1,3}"
+    return (
+        type(key) is str
+        and len(key) <= 32
+        and re.fullmatch(rf"_*(?:{word})(?:[_.](?:{word}))*", key) is not None
+    )
+
+
 def reference_name(holder: Any, held: Any) -> str:
     if isinstance(holder, dict):
-        return next((f"[{k!r}]" for k, v in dict.items(holder) if v is held and type(k) in (str, int)), "")
+        keys = (key for key, value in dict.items(holder) if value is held)
+        return next((f"[{key!r}]" for key in keys if type(key) is int or is_plain_word(key)), "")
     if isinstance(holder, types.FrameType):
         return f" of {holder.f_code.co_name}()"
     return next((f".{name}" for name, value in attributes_of(holder).items() if value is held), "")
@@ -138,7 +152,7 @@ class Watcher:
         self.tell = tell
 
     def __call__(self, phase: str, info: dict[str, int]) -> None:
-        torch = sys.modules.get("torch")
+        torch: Any = sys.modules.get("torch")
         cuda = getattr(torch, "cuda", None)
         if sys.is_finalizing() or not getattr(cuda, "_initialized", False):
             return
@@ -146,7 +160,13 @@ class Watcher:
             self.tell(END, 0, b"")
             return
         self.tell(BEGIN, 0, b"")
-        self.explain(torch, info["generation"])
+        # The collector may run inside a compiled function, and Dynamo must not compile us.
+        set_tracer = torch._C._dynamo.eval_frame.set_eval_frame
+        tracer = set_tracer(None)
+        try:
+            self.explain(torch, info["generation"])
+        finally:
+            set_tracer(tracer)
 
     def explain(self, torch: Any, oldest: int) -> None:
         objects = collectable_objects(oldest)

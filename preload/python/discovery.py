@@ -144,7 +144,8 @@ def held_by(item: Any) -> list[Any]:
     """Asking for __dict__ would make one for an object that does without, and slow the job's use of it."""
     held = gc.get_referents(item)
     own = next((value for value in held if type(value) is dict), None) if len(held) <= 3 else None
-    values = held if own is None else items_in(own)
+    # That may be its __dict__, or one of a few attributes that it holds without one.
+    values = held if own is None else [value for value in held if value is not own] + items_in(own)
     # A module's parts belong to its model.
     parts = attributes(item).get("_modules") if issubclass(type(item), modules.module_class()) else None
     return [value for value in values if value is not parts]

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     import frames
     import references
     import tensor_reader
-else:
-    references = tensor_reader.references  # noqa: F821
 
 NATIVE: dict[str, int]
 begin = ctypes.PYFUNCTYPE(ctypes.c_int)(NATIVE["begin"])  # noqa: F821

@@ -8,6 +8,7 @@ import bisect
 import collections
 import functools
 import inspect
+import itertools
 import os
 import re
 import sys
@@ -110,7 +111,8 @@ def merged(sources: list[Source]) -> Source:
     """What they have in common. A part of the module's path in which they differ becomes a star."""
     if not sources:
         return Source()
-    calls = tuple(os.path.commonprefix([source.calls for source in sources]))
+    levels = zip(*(source.calls for source in sources), strict=False)
+    calls = tuple(same[0] for same in itertools.takewhile(lambda same: len(set(same)) == 1, levels))
     modules = {source.module for source in sources}
     if len({(len(module.path), module.type) for module in modules}) > 1:
         return Source(calls)

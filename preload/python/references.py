@@ -78,16 +78,6 @@ def descriptors(cls: type, kind: type) -> dict[str, Any]:
     return {name: value for name, value in items if type(value) is kind and type(name) is str}
 
 
-def is_plain_word(key: Any) -> bool:
-    """Whether a key reads as a name in a program. Any other may be data, or a credential."""
-    word = r"(?:[A-Z]?[a-z]{1,15}|[A-Z]{1,8})\d{0,2}|\d{1,3}"
-    return (
-        type(key) is str
-        and len(key) <= 32
-        and re.fullmatch(rf"_*(?:{word})(?:[_.](?:{word}))*", key) is not None
-    )
-
-
 def function_name(code: types.CodeType) -> str:
     return getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2] + "()"
 
@@ -249,7 +239,7 @@ class Names:
         keys = {id(value): key for key, value in dict.items(holder) if id(value) in self.leading}
         if len(keys) > MAX_KEYS:
             return {}
-        return {value: f"['{key}']" for value, key in keys.items() if is_plain_word(key)}
+        return {value: f"['{key}']" for value, key in keys.items() if cycles.is_plain_word(key)}
 
 
 def closure_links(function: types.FunctionType, cells: tuple[Any, ...]) -> dict[int, str]:

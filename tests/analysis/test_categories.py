@@ -132,3 +132,17 @@ def test_an_8b_llama_equals_its_own_tensors(job, backend):
         report = job.command("report", job.out, "--steps", trial["plain_step"], "--json").stdout
         peak = json.loads(report)["traces"][0]["categories"]
         assert peak["other"] < 0.02 * sum(peak.values()), trial
+
+
+def test_a_model_in_an_object_with_one_other_attribute_is_found(job):
+    code = """if True:
+        import torch
+        class Trainer:
+            def __init__(self):
+                self.config, self.model = {"lr": 1}, torch.nn.Linear(1024, 1024, bias=False).cuda()
+        trainer = Trainer()
+        torch.empty(2 << 30, device="cuda")
+    """
+    job.run(sys.executable, "-c", code, capacity=1024 * MIB, status=1)
+    job.wait_for_converters()
+    assert named(blocks_of(job, "--oom"), "parameters") == [("weight", 4 * MIB)]

@@ -1,6 +1,7 @@
 """A Python line for backward's allocations, and memory that only the cycle collector frees."""
 
 import json
+import re
 import sys
 
 from harness import MIB, events, python_frames, script
@@ -74,6 +75,26 @@ def test_the_search_for_cycles_leaves_other_threads_alone(job):
             gc.collect(1)
     """
     assert job.run(sys.executable, "-c", code, CYCLES="on").stdout == "600\n"
+
+
+def test_the_search_for_cycles_is_not_compiled_and_keeps_no_key_that_is_data(job):
+    code = """if True:
+        import gc, torch
+        def litter():
+            cache = {"What is my balance?": torch.empty(1 << 20, device="cuda")}
+            cache["itself"] = cache
+        gc.disable()
+        @torch.compile(backend="eager")
+        def step(x):
+            gc.collect(0)
+            return x + 1
+        for _ in range(2):
+            step(torch.empty(8, device="cuda"))
+            litter()
+    """
+    result = job.run(sys.executable, "-c", code, CYCLES="on", env={"TORCH_LOGS": "+dynamo"})
+    assert set(re.findall(r"start compiling \S+ (\S+):", result.stderr)) == {"<string>"}
+    assert "dict['itself'] -> dict, which holds dict -> Tensor" in result.stderr
 
 
 def test_a_job_without_cycles_gets_no_such_report(job):

@@ -157,6 +157,30 @@ def test_a_name_that_is_no_method_leaves_the_job_alone(job):
     assert result.stderr.count("not a function or method") == 1
 
 
+def test_a_method_of_an_object_is_refused_and_still_works(job):
+    (job.folder / "engine.py").write_text("class Engine:\n  def run(self): print('ran')\nmain = Engine()\n")
+    code = "import engine; engine.main.run()"
+    result = job.run(sys.executable, "-c", code, STEP_ON="python:engine.main.run")
+    assert (result.stdout, result.stderr.count("name the class")) == ("ran\n", 1)
+
+
+def test_a_method_in_a_package_that_imports_lazily_begins_one_step_a_call(job):
+    (job.folder / "package").mkdir()
+    (job.folder / "package/__init__.py").write_text(
+        "import importlib\ndef __getattr__(name): return importlib.import_module(f'package.{name}')\n"
+    )
+    (job.folder / "package/engine.py").write_text("class Engine:\n  def run(self, work): work()\n")
+    code = """if True:
+        import ctypes, package
+        cuda, block = ctypes.CDLL(None), ctypes.c_void_p()
+        for size in range(1000, 1004):
+            package.engine.Engine().run(lambda: cuda.cudaMalloc(ctypes.byref(block), size))
+            cuda.cudaFree(block)
+    """
+    job.run(sys.executable, "-c", code, pytorch=True, STEP_ON="python:package.engine.Engine.run", STEPS="1-2")
+    assert freed_sizes(job.dump("iteration_1-2")) == [1001, 1002]
+
+
 def test_a_method_that_never_appears_is_reported(job):
     code = "import torch; torch.empty(1, device='cuda')"
     result = job.run(sys.executable, "-c", code, STEP_ON="python:torch.nn.Modul.forward")

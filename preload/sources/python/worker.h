@@ -52,7 +52,7 @@ struct PythonTask {
   const char* source;
   std::span<const NativeFunction> natives{};
   // Loaded first, and then a global of this task, under its name: `if TYPE_CHECKING: import NAME`.
-  std::array<PythonTask*, 2> uses{};
+  std::array<PythonTask*, 3> uses{};
   // Called inside shielded() from Python's atexit, once the task is enlisted. It may wake the task.
   void (*before_exit)() = nullptr;
   // How long Python's exit waits for an unfinished run.

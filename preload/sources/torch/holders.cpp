@@ -56,7 +56,7 @@ struct HolderTasks {
   python::PythonTask walk{.name = "holders",
                           .source = holders_source,
                           .natives = walk_natives,
-                          .uses = {&reader, &frames},
+                          .uses = {&reader, &references, &frames},
                           .before_exit = HolderCallbacks::before_exit,
                           .exit_patience = kWalkPatience};
   python::PythonTask watch{.name = "oom_watch", .source = oom_watch_source, .natives = watch_natives};

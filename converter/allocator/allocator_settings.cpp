@@ -123,7 +123,7 @@ bool read_switch(const ConfOption& option, AllocatorSettings& settings) {
       {"release_lock_on_hipmalloc", &settings.release_lock_on_cudamalloc},
       {"pinned_use_cuda_host_register", &settings.pinned_use_cuda_host_register},
       {"pinned_use_hip_host_register", &settings.pinned_use_cuda_host_register},
-      {"pinned_use_background_threads", &settings.pinned_use_background_threads},
+      {"pinned_use_background_threads", &without_effect},
       {"pinned_free_catch_all", &without_effect}};
   const auto* known = std::ranges::find(switches, option.name, [](const auto& entry) { return entry.first; });
   if (known == std::end(switches)) return false;

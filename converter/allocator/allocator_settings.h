@@ -31,7 +31,6 @@ struct AllocatorSettings {
   bool throw_on_cudamalloc_oom = false;
   bool release_lock_on_cudamalloc = false;
   bool pinned_use_cuda_host_register = false;
-  bool pinned_use_background_threads = false;
   bool uses_cuda_malloc_async = false;
   // No option, but how this release reads one: whether > in a list of divisions overrides the last size
   // named.

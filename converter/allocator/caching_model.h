@@ -1,4 +1,4 @@
-// PyTorch's caching allocator on one device, without the device. docs/whatif.md lists the rules.
+// PyTorch's caching allocator on one device, without the device. docs/whatif.md says what is modelled.
 //
 // A segment is memory from the driver, and is cut into a chain of pieces. The caller names each block by a
 // number of its own choice, below the count given to the constructor.

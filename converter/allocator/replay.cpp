@@ -140,7 +140,7 @@ class Replay {
     BlockEdit edit{block.requested};
     scenario_.edit(block, edit);
     if (edit.free_at < block.let_go) early_frees_.emplace(edit.free_at, number);
-    return std::min<uint64_t>(edit.bytes, 1ULL << 55);
+    return std::min(edit.bytes, kLargestValue);
   }
 
   // Does what the scenario adds before this block's birth, and returns its size.

@@ -1,7 +1,7 @@
 // Replays a script through the model of the allocator, with changes. What would dropping autocast's copies of
 // the weights save, under expandable segments?
 //
-//   Script script = script_of(trace, device, sites);           // analysis/job_script.h; once for a trace
+//   Script script = script_of(trace, end, device, sites);      // analysis/job_script.h; once for a trace
 //   const ReplayResult recorded = replay_as_recorded(script);  // recorded.is_exact(): the model holds here
 //   Scenario scenario = Scenario::as_recorded(script);
 //   scenario.conf = "expandable_segments:True";

@@ -11,6 +11,8 @@ namespace gpumemtrace {
 
 // This many take about 300 MB.
 constexpr uint64_t kMaxScriptEvents = 12'000'000;
+// More bytes than any device has, and few enough that sums do not overflow.
+constexpr uint64_t kLargestValue = 1ULL << 55;
 
 // What a row of the table of lifetimes says of its block. Blocks that are alike in all of it share one.
 struct BlockKind {

@@ -6,8 +6,6 @@
 namespace gpumemtrace {
 namespace {
 
-// More than any device has, and little enough that sums do not overflow.
-constexpr uint64_t kLargestValue = 1ULL << 55;
 // Before it, the allocator did not tell a block's pool.
 constexpr int kFirstReleaseWithPools = 208;
 

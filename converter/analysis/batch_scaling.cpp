@@ -231,7 +231,7 @@ std::function<void(const ScriptedBlock&, BlockEdit&)> BatchScaling::edit_for(dou
     const double bytes = static_cast<double>(edit.bytes) * (power == 2 ? factor * factor : factor);
     const double most = rules_[block.kind] == Rule::reduction_scratch
                             ? std::max(kMostReductionScratch, static_cast<double>(edit.bytes))
-                            : 0x1p55;
+                            : static_cast<double>(kLargestValue);
     edit.bytes = std::llround(std::clamp(bytes, 1.0, most));
   };
 }

@@ -40,7 +40,7 @@ class Passes {
     auto landmark = table.landmarks.begin();
     const auto pass_landmarks_before = [&](uint64_t index) {
       for (; landmark != table.landmarks.end() && landmark->index < index; ++landmark) {
-        if (landmark->index < range.begin || landmark->kind == Landmark::Kind::model_call) continue;
+        if (landmark->index < range.begin) continue;
         if (landmark->kind == Landmark::Kind::oom || landmark->kind == Landmark::Kind::gap) {
           cut_short.push_back({passes_.back().begin, landmark->index});
           passes_.back().is_cut_short = true;

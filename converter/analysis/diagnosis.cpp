@@ -40,8 +40,8 @@ const char* advice_for_leak(const Leak& leak, bool has_small_views, bool were_ho
   if (has_small_views) return "They are small views of large storages, so store .clone() of each instead.";
   if (leak.is_graph) {
     return "A result that is kept, such as a sum of losses, keeps its autograd graph. Keep .item() or "
-           ".detach() "
-           "of it, or use torch.no_grad(). If one backward() needs them all, run fewer calls before it.";
+           ".detach() of it, or use torch.no_grad(). If one backward() needs them all, run fewer calls "
+           "before it.";
   }
   if (leak.holder.empty() && were_holders_sought)
     return "No Python variable was found to hold them, so look for native code that does, such as a hook or "
@@ -349,10 +349,10 @@ class OomDoctor {
     }
     const BytesByCategory bytes = sum_by_category(moment_.blocks);
     const Category largest = largest_category(bytes);
-    return {"live_tensors", parts_.live_tensors,
-            fmt::format("Live tensors hold {}; the largest category is {}, {}.{}",
-                        format_size(parts_.live_tensors), category_name(largest),
-                        format_size(bytes[static_cast<size_t>(largest)]), top),
+    const uint64_t live = parts_.live_tensors - parts_.live_in_arena;
+    return {"live_tensors", live,
+            fmt::format("Live tensors hold {}; the largest category is {}, {}.{}", format_size(live),
+                        category_name(largest), format_size(bytes[static_cast<size_t>(largest)]), top),
             "Free or shrink what the top lines allocate."};
   }
 

@@ -16,8 +16,7 @@ struct Finding {
 
 constexpr const char* kAdviceForExports =
     "PyTorch keeps an exported block until a receiver has opened it and let go of it. Export only what will "
-    "be "
-    "received, once for each receiver, or reuse one exported buffer.";
+    "be received, once for each receiver, or reuse one exported buffer.";
 
 // Likeliest first. An OOM always has one; a peak has none unless something leaks.
 std::vector<Finding> diagnose(const Moment& moment, const Breakdown& parts, const Growth& growth,

@@ -35,12 +35,12 @@ std::string known_name(const LiveBlock& block, GroupKey key) {
   return block.birth_step == kSetUp ? "set-up" : "step " + std::to_string(block.birth_step);
 }
 
-}  // namespace
-
 std::string group_name(const LiveBlock& block, GroupKey key) {
   std::string name = known_name(block, key);
   return name.empty() ? std::string(kUnnamedGroup) : name;
 }
+
+}  // namespace
 
 std::vector<NamedGroup> group_blocks(const std::vector<LiveBlock>& blocks, GroupKey key) {
   GroupsByName by_name;

@@ -18,7 +18,6 @@ struct NamedGroup {
   BytesByCategory categories{};
 };
 
-std::string group_name(const LiveBlock& block, GroupKey key);
 // It leaves out pending frees. Both put the largest first.
 std::vector<NamedGroup> group_blocks(const std::vector<LiveBlock>& blocks, GroupKey key);
 // Joins the groups of repeated layers.

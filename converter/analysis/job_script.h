@@ -6,9 +6,17 @@
 
 namespace gpumemtrace {
 
-// It ends with an OOM that the job is not known to have survived. Of a trace that is too long, it takes the
-// part that leads there, or else to the device's peak.
-Script script_of(const Trace& trace, int device, CallSites& sites);
+// Where a job's story ends. A dump's copy of the ring may go on beyond the dump.
+struct ScriptEnd {
+  ScriptEnd(const Trace& trace, const std::optional<DumpMarker>& dump, CallSites& sites);
+
+  RunSummary state;
+  std::optional<Oom> oom;  // that the dump is of, or that the job is not known to have survived
+};
+
+// It ends with that OOM. Of a trace that is too long, it takes the part that leads there, or else to the
+// device's peak.
+Script script_of(const Trace& trace, const ScriptEnd& end, int device, CallSites& sites);
 
 // Of just the events that are asked for.
 Script categorised_script(const Trace& trace, ScriptRequest request, CallSites& sites);

@@ -21,7 +21,6 @@ constexpr double kSizeableRate = 1 << 20;
 constexpr uint64_t kSizeableGrowth = 64 << 20;
 // Where the trace has no roles, so many stacks of a forward pass that grow together are taken for a graph.
 constexpr size_t kStacksOfGraph = 3;
-constexpr std::string_view kGraphInHolder = ".grad_fn";
 
 using Samples = std::vector<History::Sample>;
 

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <span>
-
 #include "converter/analysis/frame_text.h"
 
 namespace gpumemtrace {

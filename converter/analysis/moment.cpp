@@ -3,34 +3,6 @@
 #include <algorithm>
 
 namespace gpumemtrace {
-namespace {
-
-template <typename KeyOf>
-std::vector<BlockGroup> group_by(const std::vector<LiveBlock>& blocks, KeyOf key_of) {
-  std::map<std::pair<decltype(key_of(CallSite())), Category>, size_t> places;
-  std::vector<BlockGroup> groups;
-  std::vector<uint64_t> largest;
-  for (const LiveBlock& block : blocks) {
-    if (block.is_pending) continue;
-    const auto [place, is_new] = places.try_emplace({key_of(*block.call), block.category}, groups.size());
-    if (is_new) {
-      groups.push_back({block.call, block.category});
-      largest.push_back(0);
-    }
-    BlockGroup& group = groups[place->second];
-    group.amount.bytes += block.size;
-    ++group.amount.blocks;
-    if (block.size > largest[place->second]) {
-      largest[place->second] = block.size;
-      group.site = block.call;
-    }
-  }
-  std::stable_sort(groups.begin(), groups.end(),
-                   [](const BlockGroup& a, const BlockGroup& b) { return a.amount.bytes > b.amount.bytes; });
-  return groups;
-}
-
-}  // namespace
 
 Moment Moment::of(const LifetimeTable& table, uint64_t events, int device, CallSites& sites) {
   events = table.known_moment(events);
@@ -58,8 +30,7 @@ Moment Moment::of(const LifetimeTable& table, uint64_t events, int device, CallS
     const BlockLifetime& block = table.blocks[row];
     if (block.device == kHost && !block.in_nested_heap && !block.uncharged && block.exists_at(events))
       moment.pinned_bytes += block.size;
-    if (block.device != device || !block.exists_at(events)) continue;
-    if (!block.in_nested_heap && !block.counts_for_itself()) continue;
+    if (block.device != device || !block.exists_at(events) || !block.is_listed()) continue;
     if (const SegmentAdded* home = first_overlap(asleep, block.address, block.end_address());
         home && home->heap == block.heap) {
       asleep_in_blocks[home->address] += block.size;
@@ -93,11 +64,27 @@ std::string Moment::allocator_names() const {
 }
 
 std::vector<BlockGroup> group_by_line(const std::vector<LiveBlock>& blocks) {
-  return group_by(blocks, [](const CallSite& site) { return std::string_view(site.line); });
-}
-
-std::vector<BlockGroup> group_by_stack(const std::vector<LiveBlock>& blocks) {
-  return group_by(blocks, [](const CallSite& site) { return site.identity; });
+  std::map<std::pair<std::string_view, Category>, size_t> places;
+  std::vector<BlockGroup> groups;
+  std::vector<uint64_t> largest;
+  for (const LiveBlock& block : blocks) {
+    if (block.is_pending) continue;
+    const auto [place, is_new] = places.try_emplace({block.call->line, block.category}, groups.size());
+    if (is_new) {
+      groups.push_back({block.call, block.category});
+      largest.push_back(0);
+    }
+    BlockGroup& group = groups[place->second];
+    group.amount.bytes += block.size;
+    ++group.amount.blocks;
+    if (block.size > largest[place->second]) {
+      largest[place->second] = block.size;
+      group.site = block.call;
+    }
+  }
+  std::stable_sort(groups.begin(), groups.end(),
+                   [](const BlockGroup& a, const BlockGroup& b) { return a.amount.bytes > b.amount.bytes; });
+  return groups;
 }
 
 BytesByCategory sum_by_category(const std::vector<LiveBlock>& blocks) {

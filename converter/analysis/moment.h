@@ -57,9 +57,8 @@ struct BlockGroup {
   Category category = Category::other;
   Amount amount;
 };
-// Each leaves out pending frees, and puts the largest first.
-std::vector<BlockGroup> group_by_line(const std::vector<LiveBlock>& blocks);   // and by category
-std::vector<BlockGroup> group_by_stack(const std::vector<LiveBlock>& blocks);  // likewise
+// Both leave out pending frees. The largest group comes first.
+std::vector<BlockGroup> group_by_line(const std::vector<LiveBlock>& blocks);  // and by category
 BytesByCategory sum_by_category(const std::vector<LiveBlock>& blocks);
 
 }  // namespace gpumemtrace

@@ -34,7 +34,7 @@ class RunningSum {
 }  // namespace
 
 bool Plot::is_plotted(const BlockLifetime& block) const {
-  return block.device == device_ && (block.in_nested_heap || block.counts_for_itself());
+  return block.device == device_ && block.is_listed();
 }
 
 uint64_t Plot::column_of(uint64_t moment) const {
@@ -88,8 +88,7 @@ void Plot::add(const LifetimeTable& table, EventRange stretch, const Categories&
   for (RunningSum& sum : by_category) category_bytes.push_back(std::move(sum).sums());
   const std::vector<uint64_t> reserved_bytes = std::move(reserved).sums();
   for (size_t i = 0; i < moments.size(); ++i) {
-    Point point{
-        .events = moments[i], .step = table.step.at(moments[i], kSetUp), .reserved = reserved_bytes[i]};
+    Point point{.events = moments[i], .reserved = reserved_bytes[i]};
     for (size_t category = 0; category < kCategoryNames.size(); ++category)
       point.bytes[category] = category_bytes[category][i];
     // A column may have begun in the stretch before.

@@ -10,7 +10,6 @@ class Plot {
   // The highest moment of some events in a row, so that no peak is lost.
   struct Point {
     uint64_t events = 0;  // how many came before it
-    int64_t step = kSetUp;
     BytesByCategory bytes{};
     uint64_t reserved = 0;  // by nested heaps, and taken by other libraries
   };

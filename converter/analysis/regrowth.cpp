@@ -1,7 +1,5 @@
 #include "converter/analysis/regrowth.h"
 
-#include <algorithm>
-
 namespace gpumemtrace {
 namespace {
 

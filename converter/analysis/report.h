@@ -26,7 +26,7 @@ struct RankReport {
   const CallSite* failed_call = nullptr;
   Breakdown parts;
   BytesByCategory categories{};
-  std::vector<BlockGroup> lines, stacks;
+  std::vector<BlockGroup> lines;
   std::vector<LikeBlocks> blocks;
   std::vector<NamedGroup> groups;   // by the key that was asked for
   std::vector<NamedGroup> modules;  // with repeated layers folded
@@ -65,18 +65,5 @@ struct Report {
   std::vector<Finding> findings;    // of all ranks, likeliest first
   std::vector<std::string> doubts;  // what the traces cannot tell; with any, there is no clean verdict
 };
-
-// "peak of 1.50 GiB allocated on device 0 in step 3", or "out of memory on device 0 ...".
-std::string headline(const RankReport& rank);
-
-// One line of the split of a device.
-struct DevicePart {
-  std::string key;   // for --json, where parts with the same key add up
-  std::string name;  // empty where only its key remains: for what is asleep, and at an OOM on the host
-  std::optional<uint64_t> bytes;  // nothing: unknown
-  std::string detail;
-  bool matters_when_zero = false;
-};
-std::vector<DevicePart> list_parts(const RankReport& rank);
 
 }  // namespace gpumemtrace

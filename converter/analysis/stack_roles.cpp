@@ -1,6 +1,5 @@
 #include "converter/analysis/stack_roles.h"
 
-#include <optional>
 #include <span>
 #include <vector>
 

@@ -17,7 +17,7 @@ struct Survey {
 
   Moment moment;
   std::optional<uint64_t> window_start_us;  // if the pass came by there
-  std::optional<HolderWalk> holder_walk;    // the first after the moment
+  std::optional<HolderWalk> holder_walk;    // see take_later_holders()
   // These two are for an OOM.
   std::optional<RunSummary> summary;  // as it failed
   std::optional<Regrowth> regrowth;

@@ -149,8 +149,7 @@ std::vector<std::string> caveats_of(const Script& script, const std::vector<Outc
   if (any([](const ReplayResult& result) { return result.rebuilt_start; })) {
     caveats.emplace_back(
         "The trace starts in the middle of the job. Under other settings the older blocks are placed anew, "
-        "so "
-        "those figures are estimates.");
+        "so those figures are estimates.");
   }
   if (any([](const ReplayResult& result) { return result.caught_ooms_avoided > 0; }))
     caveats.emplace_back(

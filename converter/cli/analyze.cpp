@@ -29,8 +29,10 @@ ExitStatus run_analyze(const AnalyzeOptions& options) {
   const TraceSelection selection = options.traces.select(request);
   const std::optional<fs::path> output = options.output.value();
   Symbolizer symbolizer(options.own.value());
+  DeviceFilter filter(request.device, selection);
   return for_each_trace(
       selection, options.json.print_mode(), [&](const OpenTrace& trace, TraceResult& result) {
+        if (filter.passes_over(trace)) return;
         const ListedTrace& source = trace.source();
         CsvRequest analysis = csv_request_beside(source, analysis_window(trace, request),
                                                  output.value_or(source.default_folder()), trace.marker());

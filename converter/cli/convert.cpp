@@ -57,7 +57,7 @@ void convert_trace(const OpenTrace& trace, const ConvertRequest& conversion, Sym
   if (conversion.extras.snapshot.layers == Layers::pinned)
     window.title = "pinned host memory, shown as device 0, " + window.title;
   PickleOutputs extras = conversion.extras;
-  if (conversion.output) extras.special_files = SpecialFilePolicy::write_through;
+  if (is_pickle(conversion.output)) extras.special_files = SpecialFilePolicy::write_through;
   write_pickle(trace, window, trace.marker(), path, extras, symbolizer, result);
   const bool is_own_pickle = !conversion.output && !is_redacting() &&
                              conversion.extras.snapshot.layers == Layers::all &&
@@ -81,7 +81,8 @@ struct ConvertOptions : OptionList {
   JsonOption json{*this};
   WindowOptions window{*this};
   PathOption output{
-      *this, {"--output", "OUT", "A folder, or a .pickle file for one rank (default: PATH/final)", "-o"}};
+      *this,
+      {"--output", "OUT", "A folder, or a .pickle file for one rank (default: final/, or the dump's)", "-o"}};
   ValueOption<Layers> layers{
       *this,
       {"--layers", "WHICH", "all (default), torch (its allocator alone) or pinned (host memory alone)"},
@@ -117,8 +118,9 @@ ExitStatus convert(const TraceSelection& selection, const ConvertRequest& conver
                      tidy_up(trace, conversion.extras, symbolizer, result);
                    });
   }
+  DeviceFilter filter(conversion.window.device, selection);
   return for_each_trace(selection, conversion.print_mode, [&](const OpenTrace& trace, TraceResult& result) {
-    convert_trace(trace, conversion, symbolizer, result);
+    if (!filter.passes_over(trace)) convert_trace(trace, conversion, symbolizer, result);
   });
 }
 

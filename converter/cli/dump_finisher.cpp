@@ -80,6 +80,7 @@ void DumpFinisher::summarise_oom(const OpenTrace& dump, const char* name) {
     OutputFile file(path);
     CallSites sites(symbolizer_);
     RankReport rank(dump, {}, sites);
+    if (!rank.moment.oom) throw std::runtime_error(dump.folder() + " is not the dump of an OOM");
     const Verdict verdict = reach_verdict(dump, rank, sites);
     file.write(oom_summary(rank, verdict));
     file.publish_unless_taken();  // the converter that has the queue may have been quicker

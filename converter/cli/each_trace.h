@@ -1,11 +1,13 @@
 // Runs a job on each selected trace, several at a time, and prints the results in order of rank.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <nlohmann/json_fwd.hpp>
 
 #include "converter/cli/exit_status.h"
 #include "converter/traces/catalog.h"
+#include "converter/traces/peaks.h"
 
 namespace gpumemtrace {
 
@@ -33,6 +35,22 @@ void say_remarks(const TraceResult& result, const std::string& note_prefix);
 
 // It runs on any thread, and one trace's failure does not stop the others.
 using TraceJob = std::function<void(const OpenTrace&, TraceResult&)>;
+
+// Each rank of a job has a device of its own, so --device passes over the ranks that do not use it.
+class DeviceFilter {
+ public:
+  DeviceFilter(std::optional<int> device, const TraceSelection& selection)
+      : device_(device), left_(selection.sources.size()) {}
+
+  // Once for each trace. If none uses the device, the last one is let through, to fail and say why.
+  bool passes_over(const Trace& trace) {
+    return device_ && !uses_device(trace.summary(), *device_) && --left_ != 0;
+  }
+
+ private:
+  std::optional<int> device_;
+  std::atomic<size_t> left_;
+};
 
 enum class TraceOrder : uint8_t { any, by_rank };  // the latter is one at a time
 

@@ -52,11 +52,10 @@ ExitStatus run_export(const ExportOptions& options) {
   CallSites sites(symbolizer);
   OutputFile file(path, SpecialFilePolicy::write_through);
   const std::unique_ptr<Exporter> exporter = make_exporter(file, sites);
-  size_t ranks_elsewhere = 0, ranks_begun = 0, ranks_written = 0;
+  DeviceFilter filter(request.device, selection);
+  size_t ranks_begun = 0, ranks_written = 0;
   const auto add = [&](const OpenTrace& trace, TraceResult& result) {
-    // Each rank of a job has a device of its own.
-    const bool is_elsewhere = request.device && !uses_device(trace.summary(), *request.device);
-    if (is_elsewhere && ++ranks_elsewhere < selection.sources.size()) return;
+    if (filter.passes_over(trace)) return;
     const Window window = request.part == WindowRequest::Part::automatic ? analysis_window(trace, request)
                                                                          : choose_window(trace, request);
     ++ranks_begun;
@@ -77,8 +76,7 @@ ExitStatus run_export(const ExportOptions& options) {
   // A rank may be missing, as its error says, but none may be there in part.
   if (ranks_written == 0 || ranks_written != ranks_begun)
     throw std::runtime_error(path.string() + " was not written");
-  if (const auto earlier = file.publish())
-    say(fmt::format("the earlier {} is now {}", path.string(), name_beside(*earlier, path)));
+  if (const auto earlier = file.publish()) say(moved_aside_note(path, *earlier));
   return status;
 }
 

@@ -15,7 +15,7 @@ namespace gpumemtrace {
 namespace fs = std::filesystem;
 
 std::string pickle_name(const ListedTrace& source) {
-  return source.file_prefix() + "_memory_snapshot.pickle";
+  return source.file_prefix() + kPickleSuffix + ".pickle";
 }
 
 void write_pickle(const OpenTrace& trace, const Window& window, const std::optional<DumpMarker>& marker,
@@ -32,8 +32,7 @@ void write_pickle(const OpenTrace& trace, const Window& window, const std::optio
   writer.finish();
   if (const auto earlier = file.publish()) {
     if (!fs::is_symlink(path)) follow_renamed_pickle(path, *earlier);
-    result.notes.push_back(
-        fmt::format("the earlier {} is now {}", path.string(), name_beside(*earlier, path)));
+    result.notes.push_back(moved_aside_note(path, *earlier));
   }
   result.data["pickles"].push_back({{"path", path.string()}, {"window", describe_window(window)}});
   result.text += fmt::format("{}: {} ({} events)\n", path.string(), window.title, window.events.size());

@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -23,8 +22,7 @@ namespace {
 void write_page(const std::string& page, const std::string& path) {
   OutputFile file(path, SpecialFilePolicy::write_through);
   file.write(page);
-  if (const auto earlier = file.publish())
-    say("the earlier " + path + " is now " + name_beside(*earlier, path));
+  if (const auto earlier = file.publish()) say(moved_aside_note(path, *earlier));
   say("wrote " + path + ", which any browser opens");
 }
 
@@ -75,16 +73,14 @@ ExitStatus run_report(const ReportOptions& options) {
   const bool is_alone = selection.sources.size() == 1;
   const GroupKey key = choice.key.value_or(GroupKey::line);
   Verdict verdict;
-  std::atomic<size_t> ranks_elsewhere = 0;
+  DeviceFilter filter(request.device, selection);
   std::mutex mutex;
   std::map<std::filesystem::path, RankReport> by_folder;
   std::vector<std::string> losses;
   std::multimap<int64_t, std::string> excesses;  // by rank
   ExitStatus status =
       for_each_trace(selection, PrintMode::troubles, [&](const OpenTrace& trace, TraceResult&) {
-        // Each rank of a job has a device of its own.
-        const bool is_elsewhere = request.device && !uses_device(trace.summary(), *request.device);
-        if (is_elsewhere && ++ranks_elsewhere < selection.sources.size()) return;
+        if (filter.passes_over(trace)) return;
         RankReport rank(trace, request, sites, key);
         const uint64_t needed = limit ? bytes_against_budget(trace, request, rank) : 0;
         if (is_alone) meet_neighbours(trace, beside, sites, rank);

@@ -60,6 +60,7 @@ TraceFilter TraceFilterOptions::value() const {
 
 TraceSelection TraceFilterOptions::select(const std::filesystem::path& path,
                                           const WindowRequest& window) const {
+  raise_limits();  // choosing by OOM opens every snapshot
   TraceFilter filter = value();
   filter.out_of_memory = window.part == WindowRequest::Part::oom;
   return select_sources(find_traces_or_snapshots(path), path, filter);

@@ -74,12 +74,11 @@ WhatIfQuestion question_in(const WhatIfOptions& options) {
 }
 
 // The one that ran out of memory, or else the fullest.
-int device_to_replay(const Trace& trace) {
-  const RunSummary& summary = trace.summary();
-  if (ends_with_oom(trace)) {
-    if (const int device = summary.heap(summary.last_oom.value().heap).device; device != kHost) return device;
+int device_to_replay(const ScriptEnd& end) {
+  if (end.oom) {
+    if (const int device = end.state.heap(end.oom->heap).device; device != kHost) return device;
   }
-  const auto peak = highest_peak(summary, Measure::allocated);
+  const auto peak = highest_peak(end.state, Measure::allocated);
   return peak ? peak->device : 0;
 }
 
@@ -89,14 +88,17 @@ ExitStatus run_whatif(const WhatIfOptions& options) {
   const TraceSelection selection = options.traces.select();
   Symbolizer symbolizer;
   CallSites sites(symbolizer);
+  DeviceFilter filter(chosen_device, selection);
   return for_each_trace(
       selection, options.json.print_mode(), [&](const OpenTrace& trace, TraceResult& result) {
-        if (trace.summary().sleeps_end != 0)
+        if (filter.passes_over(trace)) return;
+        const ScriptEnd end(trace, trace.marker(), sites);
+        if (end.state.sleeps_end != 0)
           throw std::runtime_error(trace.folder() +
                                    ": this job's pools slept, which a replay cannot follow; `gpumemtrace "
                                    "report` shows what stayed on the device");
-        const int device = chosen_device.value_or(device_to_replay(trace));
-        Script script = script_of(trace, device, sites);
+        const int device = chosen_device.value_or(device_to_replay(end));
+        Script script = script_of(trace, end, device, sites);
         if (script.blocks.empty()) {
           throw std::runtime_error(fmt::format(
               "{}: PyTorch's caching allocator did nothing on device {} to replay", trace.folder(), device));
@@ -114,7 +116,7 @@ ExitStatus run_whatif(const WhatIfOptions& options) {
         result.data.update(describe_whatif(script, question, answer));
         result.text = fmt::format("{}, {}", trace.source().name(), whatif_text(script, question, answer));
         if (script.events.begin > trace.range().begin ||
-            (script.events.end < trace.range().end && !script.ends_with_oom)) {
+            (script.events.end < std::min(trace.range().end, end.state.events) && !script.ends_with_oom)) {
           result.notes.push_back(
               fmt::format("replayed events {} to {}: a replay takes at most {}, with no gap",
                           script.events.begin, script.events.end, kMaxScriptEvents));

@@ -1,5 +1,5 @@
-// converter/doctor: finds out what would be captured here, by tracing tiny jobs. It may include launch, views
-// and all that lies below them.
+// converter/doctor: finds out what would be captured here, by tracing tiny jobs. It may include launch and
+// all that lies below it.
 //
 // These are its checks, in the order in which they are reported.
 #pragma once

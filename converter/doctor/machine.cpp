@@ -1,12 +1,10 @@
 #include <fmt/core.h>
 #include <gnu/libc-version.h>
 
-#include <filesystem>
-
 #include "converter/doctor/checks.h"
 #include "converter/doctor/trial.h"
 #include "converter/launch/installation.h"
-#include "converter/views/description.h"
+#include "converter/traces/source.h"
 #include "format/events/facts.h"
 
 namespace gpumemtrace::doctor {
@@ -101,12 +99,16 @@ void report_cupti(const TrialJob& trial, const Settings& settings, Checkup& chec
 }  // namespace
 
 void check_machine(const Settings& settings, Checkup& checkup) {
-  const TrialJob trial({own_command(), kProbeCommand});
-  report_library(trial, checkup);
-  report_driver(trial, checkup);
-  report_tracing(trial, checkup);
-  report_nvml(trial, checkup);
-  report_cupti(trial, settings, checkup);
+  try {
+    const TrialJob trial({own_command(), kProbeCommand});
+    report_library(trial, checkup);
+    report_driver(trial, checkup);
+    report_tracing(trial, checkup);
+    report_nvml(trial, checkup);
+    report_cupti(trial, settings, checkup);
+  } catch (const std::runtime_error& error) {
+    checkup.add("tracing", CheckStatus::problem, error.what());
+  }
 }
 
 }  // namespace gpumemtrace::doctor

@@ -1,10 +1,8 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "converter/doctor/checks.h"
 #include "converter/doctor/trial.h"
-#include "converter/views/description.h"
+#include "converter/traces/source.h"
 #include "format/events/facts.h"
 
 namespace gpumemtrace::doctor {
@@ -116,7 +114,7 @@ void check_python(const std::vector<std::string>& python, Checkup& checkup) {
       return refuse(version + ", but the library is not loaded into it; does a wrapper drop LD_PRELOAD?");
     checkup.add("python", CheckStatus::ok, version);
     report_torch(trial, checkup);
-  } catch (const std::system_error& error) {
+  } catch (const std::runtime_error& error) {
     refuse(error.what());
   }
 }

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "converter/analysis/lines.h"
+#include "converter/analysis/survey.h"
 #include "converter/traces/steps.h"
 
 namespace gpumemtrace {
@@ -53,6 +54,7 @@ class DetailPacker {
       head["failures"].push_back({{"moment", oom.at.index + 1},
                                   {"device", device},
                                   {"size", oom.size},
+                                  {"trial", is_probe(oom, sites)},
                                   {"line", sites.of(oom.at.site).line}});
     }
     for (const CallSite* call : calls_.keys) head["sites"].push_back(describe_call(*call));

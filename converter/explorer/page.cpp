@@ -14,6 +14,7 @@
 #include "converter/output/json_values.h"
 #include "converter/output/progress.h"
 #include "converter/views/group_table.h"
+#include "converter/views/rank_view.h"
 #include "converter/views/report_json.h"
 #include "converter/views/verdict_view.h"
 
@@ -27,7 +28,7 @@ constexpr size_t kOutlinePoints = 30'000;  // of all ranks
 constexpr unsigned kMaxReaders = 4;
 constexpr uint64_t kEventsWorthOfStacks = 200'000;  // about what a trace's stacks and names take up
 
-// The rank in focus first, then the two that tell of an outlier, then the others in order.
+// The rank in focus first, then the two that tell of an outlier, then any that ran out, and the rest.
 std::vector<size_t> ranks_in_detail(const Report& report, size_t count) {
   std::vector<size_t> places(report.ranks.size());
   std::iota(places.begin(), places.end(), 0);

@@ -16,6 +16,6 @@ struct PageLimits {
 
 // It reads the traces again, since their shares of the limits depend on which is in focus.
 std::string explorer_page(const Report& report, const Verdict& verdict, const WindowRequest& request,
-                          CallSites& sites, const PageLimits& limits = {});
+                          CallSites& sites, const PageLimits& limits);
 
 }  // namespace gpumemtrace

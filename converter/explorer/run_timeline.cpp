@@ -32,7 +32,7 @@ void RunTimeline::take_ended(const TableScan& scan, const Categories& categories
                              const Moment& reported) {
   const LifetimeTable& table = scan.table();
   const bool is_last = scan.stretch().end >= range.end;
-  // The next stretch begins after a gap, and will have forgotten what went in it.
+  // The next stretch begins after a gap, so what went in the gap is taken now.
   uint64_t until = scan.stretch().end;
   for (const EventRange gap : table.gaps) {
     if (gap.contains(until)) until = gap.end;
@@ -42,8 +42,7 @@ void RunTimeline::take_ended(const TableScan& scan, const Categories& categories
   };
   for (size_t row = 0; row < table.blocks.size(); ++row) {
     const BlockLifetime& block = table.blocks[row];
-    if (!is_due(block.born + 1, block.freed) || !(block.in_nested_heap || block.counts_for_itself()))
-      continue;
+    if (!is_due(block.born + 1, block.freed) || !block.is_listed()) continue;
     const LiveBlock* known = block.exists_at(reported.events) ? find_born(reported, block.born) : nullptr;
     const uint32_t kind =
         kind_of(block, table, categories.site_of(block), known ? known->category : categories.of(row),

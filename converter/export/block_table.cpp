@@ -66,7 +66,7 @@ class BlockTableExporter final : public Exporter {
       for (size_t row = 0, born = table.first_born_from(end); row < born; ++row) {
         const BlockLifetime& block = table.blocks[row];
         const bool is_due = block.let_go >= written_to && (block.let_go < end || end == part.events.end);
-        if (!is_due || block.backs_nested_heap || !part.covers(block.device)) continue;
+        if (!is_due || !block.is_listed() || !part.covers(block.device)) continue;
         LiveBlock known{block, &categories.site_of(block), categories.of(row), false, table.label_of(block)};
         if (block.let_go < end) {
           write_row(trace, known, std::to_string(times.of(block.let_go)));

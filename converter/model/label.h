@@ -29,6 +29,9 @@ struct BlockLabel {
   const Context* with_shape() const;
 };
 
+// In the path of a holder that keeps a block through autograd's graph.
+constexpr const char* kGraphInHolder = ".grad_fn";
+
 // A pickle shows each part of a label as a frame, with one of these for its file.
 namespace label_kind {
 constexpr std::string_view kShape = "tensor shape", kName = "tensor name", kModule = "in module",

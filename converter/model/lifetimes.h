@@ -32,6 +32,8 @@ struct BlockLifetime : Allocation {
   bool in_nested_heap = false;
   bool let_go_in_gap = false;  // let_go is then only the gap's last event
 
+  // A list of a device's blocks has just these, so that it counts no byte twice.
+  bool is_listed() const { return in_nested_heap || counts_for_itself(); }
   bool exists_at(uint64_t moment) const { return born < moment && moment <= freed; }
   bool is_in_use_at(uint64_t moment) const { return born < moment && moment <= let_go; }
 };
@@ -48,7 +50,7 @@ struct SegmentLifetime : SegmentAdded {
 
 // An event that divides a job's work.
 struct Landmark {
-  enum class Kind : uint8_t { step, optimizer_edge, oom, gap, model_call };
+  enum class Kind : uint8_t { step, optimizer_edge, oom, gap };
 
   uint64_t index = 0;
   Kind kind = Kind::step;

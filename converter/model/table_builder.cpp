@@ -58,8 +58,6 @@ void TableBuilder::event(const Event& event, const Definitions& definitions, con
     mark_if_optimizer(ended->name);
   } else if (event.is<RequestFailed>()) {
     table_.landmarks.push_back({index, Landmark::Kind::oom});
-  } else if (event.is<ModelCalled>()) {
-    table_.landmarks.push_back({index, Landmark::Kind::model_call});
   }
 }
 

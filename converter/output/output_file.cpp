@@ -15,16 +15,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-File create_partial(const fs::path& path) {
+fs::path prepare_partial(const fs::path& path) {
   const fs::path folder = path.parent_path();
   std::error_code error;
   if (!folder.empty()) fs::create_directories(folder, error);
   if (error) throw std::system_error(error, "cannot make the folder " + folder.string());
   if (fs::is_directory(path)) throw std::runtime_error("cannot write " + path.string() + ": it is a folder");
   // Random, because converters on several nodes share the folder.
-  const std::string name =
-      fmt::format(".{}.{:08x}.partial", path.filename().string(), std::random_device()());
-  return {folder / name, O_WRONLY | O_CREAT | O_EXCL};
+  return folder / fmt::format(".{}.{:08x}.partial", path.filename().string(), std::random_device()());
 }
 
 bool rename_unless_taken(const fs::path& from, const fs::path& to) {
@@ -69,6 +67,12 @@ bool is_standard_output(const fs::path& path) {
          named.st_ino == out.st_ino;
 }
 
+std::string moved_aside_note(const fs::path& path, const fs::path& earlier) {
+  // A link may have led to another folder.
+  const fs::path name = earlier.parent_path() == path.parent_path() ? earlier.filename() : earlier;
+  return fmt::format("the earlier {} is now {}", path.string(), name.string());
+}
+
 OutputFile::OutputFile(fs::path path, SpecialFilePolicy special) : path_(std::move(path)) {
   if (special == SpecialFilePolicy::write_through) {
     path_ = follow_links(path_);
@@ -79,7 +83,9 @@ OutputFile::OutputFile(fs::path path, SpecialFilePolicy special) : path_(std::mo
       return;
     }
   }
-  partial_ = create_partial(path_);
+  const fs::path partial = prepare_partial(path_);
+  removal_.emplace(partial);
+  partial_.emplace(partial, O_WRONLY | O_CREAT | O_EXCL);
 }
 
 OutputFile::~OutputFile() {

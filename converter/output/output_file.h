@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 
+#include "converter/output/removal_on_interrupt.h"
 #include "format/base/file.h"
 
 namespace gpumemtrace {
@@ -19,16 +20,14 @@ enum class SpecialFilePolicy : uint8_t {
 };
 
 bool is_standard_output(const std::filesystem::path& path);
-// Without its folder, unless a link has led away from that of `other`.
-inline std::string name_beside(const std::filesystem::path& path, const std::filesystem::path& other) {
-  return path.parent_path() == other.parent_path() ? path.filename() : path;
-}
+// For the result of publish(): "the earlier out/a.csv is now a.1.csv".
+std::string moved_aside_note(const std::filesystem::path& path, const std::filesystem::path& earlier);
 
 class OutputFile {
  public:
   // Makes the folders that lead to it.
   explicit OutputFile(std::filesystem::path path, SpecialFilePolicy special = SpecialFilePolicy::move_aside);
-  // Leaves nothing behind unless the file was published.
+  // Leaves nothing behind unless the file was published. Nor does Ctrl-C, SIGTERM or SIGHUP.
   ~OutputFile();
 
   void write(std::string_view bytes);
@@ -41,6 +40,7 @@ class OutputFile {
   std::filesystem::path path_;
   // One or the other. A stream takes the bytes as they come.
   std::optional<File> partial_;
+  std::optional<RemovalOnInterrupt> removal_;
   std::unique_ptr<FILE, int (*)(FILE*)> stream_{nullptr, std::fclose};
   uint64_t size_ = 0;
 };

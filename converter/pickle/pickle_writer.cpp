@@ -180,12 +180,7 @@ PickleWriter& PickleWriter::json(const nlohmann::json& value) {
 
 PickleWriter& PickleWriter::recall(Memo value) {
   static_assert(static_cast<char>(Opcode::binget) == kBinget);
-  const auto index = static_cast<uint32_t>(value);
-  if (index <= UINT8_MAX) {
-    put(Opcode::binget, index, 1);
-  } else {
-    put(Opcode::long_binget, index, 4);
-  }
+  put(Opcode::long_binget, static_cast<uint32_t>(value), 4);
   return *this;
 }
 

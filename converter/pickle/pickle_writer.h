@@ -13,7 +13,7 @@ namespace gpumemtrace {
 class PickleWriter {
  public:
   using Sink = std::function<void(std::string_view)>;
-  // A value that was written, and can be named again in two to five bytes.
+  // A value that was written, and can be named again in five bytes.
   enum class Memo : uint32_t {};
 
   // `scratch_key` is a key of the dict, which must be set after the last call of set_aside() or append_to().

@@ -14,7 +14,8 @@ struct SnapshotOptions {
   bool categories = false;  // on its events
 };
 
-// Takes memory for the live blocks and the distinct stacks, however many events there are.
+// Takes memory for the live blocks and the distinct stacks, and 16 bytes for each block that gets a name or a
+// holder, however many events there are.
 void write_snapshot(const OpenTrace& trace, const Window& window, SnapshotOptions options,
                     Symbolizer& symbolizer, PickleWriter::Sink sink);
 

@@ -162,8 +162,10 @@ std::vector<Remedy> choose_for_peak(const Offers& offers, const Pricer& pricer) 
     const uint64_t chance = price.is_of_reserved ? AllocatorSettings().large_segment_size : kSmallSegmentSize;
     if (price.passes && price.saves > chance) chosen.push_back({{&ladder.front()}, price});
   }
-  std::ranges::stable_sort(chosen, {},
-                           [](const PricedOffers& one) { return std::pair(one.burden(), ~one.price.saves); });
+  // No amount is enough at a peak, so the smallest savings give way.
+  std::ranges::stable_sort(chosen, {}, [](const PricedOffers& one) { return ~one.price.saves; });
+  if (chosen.size() > kMaxRemedies) chosen.resize(kMaxRemedies);
+  std::ranges::stable_sort(chosen, {}, &PricedOffers::burden);
   return remedies_of(chosen);
 }
 

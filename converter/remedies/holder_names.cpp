@@ -38,7 +38,7 @@ std::string holder_root(const KnownBlock& block) {
   const std::string& path = block.holder->path;
   const size_t place = std::min(path.find(" in "), path.size());
   size_t end = place;
-  for (const char* part : {"[", ".grad_fn", ".parameters()", ".buffers()"})
+  for (const char* part : {"[", kGraphInHolder, ".parameters()", ".buffers()"})
     end = std::min(end, path.find(part));
   std::string root = path.substr(0, end);
   // An optimizer's tables are not what a user deletes.
@@ -52,7 +52,7 @@ std::string graph_owner(const KnownBlock& block) {
   if (!block.holder || block.holder->path.ends_with("_call_impl()")) return "";
   const std::string& path = block.holder->path;
   const size_t place = std::min(path.find(" in "), path.size());
-  std::string owner = path.substr(0, std::min(place, path.find(".grad_fn")));
+  std::string owner = path.substr(0, std::min(place, path.find(kGraphInHolder)));
   while (owner.ends_with("[*]")) owner.resize(owner.size() - 3);
   return quoted_holder(owner + path.substr(place));
 }

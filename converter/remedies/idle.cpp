@@ -18,7 +18,9 @@ class IdleFinder {
       : job_(job), reading_(reading), offers_(offers) {
     for (const KnownBlock& block : job.blocks) {
       if (block.born > job.now) break;
-      if (block.call && block->module) last_calls_[block->module] = &block;
+      if (block.call) {
+        for (const ModuleName* maker : block->makers) last_calls_[maker] = &block;
+      }
       if (block.call && block.round == job.round && !first_of_pass_) first_of_pass_ = &block;
       if (block->is_backward()) last_backward_ = &block;
     }
@@ -42,6 +44,8 @@ class IdleFinder {
       const KnownBlocks all = job_.needed_of(Category::parameters);
       const bool is_replaced = last_call && last_call->born < all.back()->born &&
                                (is_loading || !modules.contains((*all.back())->module));
+      // A CUDA graph that is replayed allocates nothing.
+      if (last_call && job_.script.lanes[last_call->lane].pool != 0) continue;
       const bool is_unused = models.size() > 1 && first_of_pass_ &&
                              (!last_call || job_.script.step_at(last_call->born) + 1 < job_.rank.moment.step);
       if (!is_replaced && !is_unused && last_call) add_waiting_model(name, modules, *last_call);
@@ -257,7 +261,7 @@ class IdleFinder {
     std::set<uint32_t> rounds;
     KnownBlocks weights;
     for (const KnownBlock& block : job_.blocks) {
-      if (!modules.contains(block->module)) continue;
+      if (!modules.contains(block->module) && !block->may_be_of(modules)) continue;
       if (block.call) rounds.insert(block.round);
       if (block->category == Category::parameters && block.is_in_use_at(job_.now)) weights.push_back(&block);
       if (block->is_backward() || (job_.is_saved(block) && block.is_in_use_at(job_.now))) return;

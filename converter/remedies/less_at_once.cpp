@@ -86,7 +86,9 @@ void offer_smaller_batch(const Situation& job, const Reading& reading, Offers& o
     offer.edit = [scale = job.scaling->edit_for(factor), &reading, fixed](const KnownBlock& block,
                                                                           BlockEdit& edit) {
       if (&block == fixed) return;
+      const uint64_t before = edit.bytes;
       if (block.call || block.is_held_by_graph() || !reading.stale.contains(block.number)) scale(block, edit);
+      edit.bytes = std::min(edit.bytes, before);
     };
     ladder.push_back(offer);
   }

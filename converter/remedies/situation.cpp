@@ -1,7 +1,5 @@
 #include "converter/remedies/situation.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <sstream>
 
@@ -66,6 +64,7 @@ Situation::Situation(const Trace& trace, const RankReport& report, CallSites& si
   if (has_request) identify_request(sites);
   describe_blocks(sites);
   if (has_request) request = &blocks.back();
+  find_makers();
   find_rounds();
   find_batch();
   scaling.emplace(script, sites, batch);
@@ -146,12 +145,28 @@ void Situation::describe_blocks(CallSites& sites) {
   }
 }
 
+void Situation::find_makers() {
+  std::map<std::pair<std::string_view, std::string_view>, std::vector<const ModuleName*>> by_name;
+  for (const BlockTraits& traits : traits_) {
+    if (traits.category != Category::parameters || !traits.module) continue;
+    auto& namesakes = by_name[{traits.module->path, traits.module->type}];
+    if (std::ranges::count(namesakes, traits.module) == 0) namesakes.push_back(traits.module);
+  }
+  for (BlockTraits& traits : traits_) {
+    if (!traits.module) continue;
+    const auto namesakes = by_name.find({traits.module->path, traits.module->type});
+    if (namesakes == by_name.end()) continue;
+    if (std::ranges::count(namesakes->second, traits.module) != 0) {
+      traits.makers = {traits.module};
+    } else if (traits.site->site && code_origin(*traits.site->site)) {
+      traits.makers = namesakes->second;
+    }
+  }
+}
+
 void Situation::find_rounds() {
   // A module without parameters, such as an activation that is used between layers, is no model.
-  std::set<const ModuleName*> with_parameters;
-  for (const BlockTraits& traits : traits_) {
-    if (traits.category == Category::parameters && traits.module) with_parameters.insert(traits.module);
-  }
+  const bool knows_models = std::ranges::any_of(traits_, [](auto& traits) { return !traits.makers.empty(); });
   std::set<uint64_t> ends;
   std::set<ModuleId> called;
   auto step = script.steps.begin();
@@ -169,7 +184,7 @@ void Situation::find_rounds() {
       end_before_call = end_of_pass;
       in_call = false;
     }
-    if (undecided && (with_parameters.empty() || with_parameters.contains(block->module))) {
+    if (undecided && (!knows_models || !block->makers.empty())) {
       // What was made since the last pass is the next batch.
       if (called.contains(*undecided)) {
         ends.insert(end_before_call);

@@ -22,6 +22,9 @@ struct BlockTraits {
     return !is_model_state() && category != Category::workspace && category != Category::communication &&
            category != Category::weight_copies && category != Category::kv_cache;
   }
+  bool may_be_of(const std::set<const ModuleName*>& modules) const {
+    return std::ranges::any_of(makers, [&](const ModuleName* maker) { return modules.contains(maker); });
+  }
   bool is_forward() const { return site->role == Role::forward; }
   bool is_backward() const { return site->role == Role::backward || site->role == Role::recomputation; }
 
@@ -33,6 +36,9 @@ struct BlockTraits {
   std::span<const uint64_t> shape;  // empty where it is unknown
   std::string dtype;
   const ModuleName* module = nullptr;
+  // The modules with parameters whose work it may be. Compiled code tells only a name, which models may
+  // share.
+  std::vector<const ModuleName*> makers;
   std::string layer;  // "model.layers.3" for any module in that one
   bool is_checkpointed = false;
 };
@@ -40,7 +46,7 @@ struct BlockTraits {
 struct KnownBlock : ScriptedBlock {
   const BlockTraits* operator->() const { return traits; }
   bool is_in_use_at(uint64_t moment) const { return born < moment && moment <= let_go; }
-  bool is_held_by_graph() const { return holder && holder->path.find(".grad_fn") != std::string::npos; }
+  bool is_held_by_graph() const { return holder && holder->path.find(kGraphInHolder) != std::string::npos; }
   // Then it would stay although autograd let go of it.
   bool is_held_by_variable() const { return holder && !is_held_by_graph(); }
 
@@ -118,6 +124,7 @@ class Situation {
  private:
   void identify_request(CallSites& sites);
   void describe_blocks(CallSites& sites);
+  void find_makers();
   void find_rounds();
   std::vector<uint64_t> ends_between_unmarked_calls() const;
   std::vector<uint64_t> turns_of_last_loop() const;

@@ -125,7 +125,7 @@ void offer_smaller_model(const Situation& job, const Reading& reading, Offers& o
   }
   if (all == 0) return;
   const bool is_growing = reading.follows_plan && (job.planned.gradients || job.planned.state);
-  const std::string evidence = parts.find(',') == std::string::npos
+  const std::string evidence = all == bytes_of(of_category(job, reading, Category::parameters))
                                    ? fmt::format("The model's weights take {}.", format_size(all))
                                    : fmt::format("The model's own state {} {}{}.",
                                                  is_growing ? "will take" : "takes", format_size(all), parts);

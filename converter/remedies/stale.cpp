@@ -124,8 +124,7 @@ class StaleFinder {
         fmt::format("Tensors that keep growing hold {}: {}.", format_size(bytes_of(held)), holder_name(held)),
         has_file(*site, {"/transformers/trainer"})
             ? "Set eval_accumulation_steps=1 in the TrainingArguments, so that predictions move to the CPU, "
-              "or "
-              "shrink them with preprocess_logits_for_metrics."
+              "or shrink them with preprocess_logits_for_metrics."
             : fmt::format("Move each piece to the CPU before it joins {}, or limit their length.",
                           holder_name(held)));
   }
@@ -168,7 +167,8 @@ class StaleFinder {
     std::set<const ModuleName*> running;
     for (const KnownBlock& block : job_.blocks) {
       if (block->category == Category::parameters && block.is_in_use_at(job_.now)) running.clear();
-      if (block.call && block.round + 1 >= job_.round && block.born < job_.now) running.insert(block->module);
+      if (block.call && block.round + 1 >= job_.round && block.born < job_.now)
+        running.insert(block->makers.begin(), block->makers.end());
     }
     std::map<std::string, KnownBlocks> by_holder;
     for (const KnownBlock* block : job_.live) {

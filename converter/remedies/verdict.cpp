@@ -110,7 +110,7 @@ void judge_headroom(const Situation& job, Verdict& verdict) {
 }
 
 // The first remedy's cause goes first, and a cause keeps its place only with a remedy or as a fact about
-// growth.
+// growth or about another device.
 void align_oom_findings(const std::vector<Remedy>& remedies, std::vector<Finding>& findings) {
   if (remedies.empty()) return;
   if (!findings.empty() && findings.front().cause == "oversized_request") {
@@ -133,12 +133,15 @@ void align_oom_findings(const std::vector<Remedy>& remedies, std::vector<Finding
     // A remedy that is not enough may concern only a small part of what is alive.
     if (finding.cause == "live_tensors" && remedy.is_enough()) finding.evidence = remedy.reason.evidence;
   }
+  // With a remedy for a leak, the others are mostly parts of that one.
+  const bool has_leak_remedy = has("leak");
   for (Finding& finding : findings) {
-    if (has(finding.cause)) continue;
+    if (finding.cause == "leak" ? has_leak_remedy : has(finding.cause)) continue;
     if (finding.cause == "live_tensors") finding.advice = remedies.front().change;
     // A trace without the allocator's controls has a limit that no replay knows of.
     const bool is_limit = finding.cause == "memory_limit";
-    if (is_limit || is_any(finding.cause, {"leak", "reference_cycle", "growing_tensors", "live_tensors"}))
+    if (is_limit || is_any(finding.cause,
+                           {"leak", "reference_cycle", "growing_tensors", "live_tensors", "stray_context"}))
       aligned.insert(is_limit ? aligned.begin() : aligned.end(), finding);
   }
   findings = std::move(aligned);

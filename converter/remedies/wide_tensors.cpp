@@ -1,6 +1,6 @@
 // Tensors that are far wider than a model's activations, and need not exist whole: logits and attention
 // scores.
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <numeric>
@@ -72,8 +72,7 @@ std::string change_for_attention(const CallSite& site) {
     return fmt::format(
         "scaled_dot_product_attention() at {} fell back to the kernel that stores the scores. Run it under "
         "sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]), which warns of the "
-        "reason, and "
-        "remove that.",
+        "reason, and remove that.",
         site.line);
   }
   if (has_function(site, {"multi_head_attention_forward"}))

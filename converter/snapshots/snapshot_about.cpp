@@ -5,7 +5,6 @@
 #include <span>
 
 #include "format/base/secrets.h"
-#include "format/base/values.h"
 #include "format/events/facts.h"
 
 namespace gpumemtrace {

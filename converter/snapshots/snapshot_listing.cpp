@@ -35,7 +35,7 @@ bool holds_trace(const fs::path& folder) {
   };
   return is_trace(folder) || std::ranges::any_of(visible_entries(folder), is_trace) ||
          std::ranges::any_of(visible_entries(folder / kTracesFolder), [&](const fs::path& ring) {
-           return is_trace(ring) || ring.filename().string().starts_with("rank");
+           return is_trace(ring) || (is_folder(ring) && ring.filename().string().starts_with("rank"));
          });
 }
 

@@ -4,13 +4,12 @@
 #include <utility>
 
 #include "converter/symbols/pickled_words.h"
+#include "converter/symbols/symbolizer.h"
 #include "format/base/values.h"
 #include "format/events/named_code.h"
 
 namespace gpumemtrace {
 namespace {
-
-constexpr std::string_view kInterpreterLoop = "_PyEval_EvalFrameDefault";
 
 // A snapshot does not say. Only a script that is a command, such as torchrun, has a line but no extension.
 bool is_python_frame(std::string_view name, std::string_view file, uint32_t line) {

@@ -11,9 +11,7 @@ namespace gpumemtrace {
 namespace {
 
 // Also the pieces that a compiler splits off it, such as .cold and .localalias.
-bool is_interpreter_loop(const ResolvedFrame& frame) {
-  return frame.name.starts_with("_PyEval_EvalFrameDefault");
-}
+bool is_interpreter_loop(const ResolvedFrame& frame) { return frame.name.starts_with(kInterpreterLoop); }
 
 // "Net" for "main.<locals>.Net.forward". Empty for a function that is no method.
 std::string class_in(std::string_view qualified_name) {

@@ -14,6 +14,9 @@
 
 namespace gpumemtrace {
 
+// The native frame that Python's own frames take the place of.
+constexpr std::string_view kInterpreterLoop = "_PyEval_EvalFrameDefault";
+
 class NativeModule;
 struct ResolvedOrigin;
 

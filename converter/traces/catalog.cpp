@@ -136,7 +136,7 @@ std::vector<ListedTrace> find_sources(const fs::path& path) {
   constexpr const char* kExpected =
       "give an output folder, a dump's folder, one trace's folder or a snapshot";
   if (!fs::exists(path)) fail("{} does not exist; {}", path.string(), kExpected);
-  if (!fs::is_directory(path)) fail("{} is not a folder; {}", path.string(), kExpected);
+  if (!fs::is_directory(path)) fail("{} is not a folder; give a job's output folder", path.string());
   fs::path folder = named_folder(path);
   if (Trace::is_trace(folder)) return {source_among_siblings(folder)};
 

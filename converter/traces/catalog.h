@@ -19,7 +19,7 @@ struct TraceFilter {
 
 struct TraceSelection {
   std::vector<ListedTrace> sources;     // by rank; never empty
-  std::vector<ListedTrace> superseded;  // the same ranks in the run's other restarts
+  std::vector<ListedTrace> superseded;  // the same ranks' other restarts, and with --oom those without one
   std::vector<std::string> notes;       // what else there is
 };
 

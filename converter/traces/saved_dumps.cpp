@@ -29,7 +29,7 @@ std::string pickle_of(const fs::path& saved) {
 // A pickle and its CSVs are moved aside together, so they have the same number, or none.
 void remove_tables(const fs::path& folder, const fs::path& pickle) {
   const std::string name = pickle.string();
-  const fs::path tables = folder / (name.substr(0, name.rfind("_memory_snapshot")) + kAnalysisSuffix);
+  const fs::path tables = folder / (name.substr(0, name.rfind(kPickleSuffix)) + kAnalysisSuffix);
   std::error_code absent;
   if (!fs::is_directory(fs::symlink_status(tables, absent))) return;
   for (const fs::path& table : fs::directory_iterator(tables, absent)) {

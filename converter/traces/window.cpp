@@ -43,13 +43,13 @@ Window latest(const Trace& trace, uint64_t count) {
   return {ending_at(trace, trace.range().end, count), "the last events"};
 }
 
-std::optional<Window> up_to_peak(const Trace& trace, Gauge gauge) {
-  const auto peak = highest_peak(trace, trace.range(), gauge);
+std::optional<Window> up_to_peak(const Trace& trace, EventRange within, Gauge gauge) {
+  const auto peak = highest_peak(trace, within, gauge);
   if (!peak) return std::nullopt;
-  Window window{ending_at(trace, peak->events),
+  Window window{ending_at(trace, peak->events, std::min(kRecentEvents, peak->events - within.begin)),
                 "up to the peak of " + peak_name(trace, *peak, gauge.measure)};
   const auto of_all_time = highest_peak(trace.summary(), gauge);
-  if (of_all_time && of_all_time->events != peak->events) {
+  if (within == trace.range() && of_all_time && of_all_time->events != peak->events) {
     window.notes.push_back(
         fmt::format("the all-time peak, {}, has left the ring; using the highest still held",
                     peak_name(trace, *of_all_time, gauge.measure)));
@@ -105,7 +105,7 @@ Window most_useful(const Trace& trace, Gauge gauge) {
   if (held.size() <= kRecentEvents) return whole(trace);
   Window window = ends_with_oom(trace, gauge)
                       ? up_to_oom(trace, gauge)
-                      : up_to_peak(trace, gauge).value_or(latest(trace, kRecentEvents));
+                      : up_to_peak(trace, held, gauge).value_or(latest(trace, kRecentEvents));
   window.notes.push_back(
       fmt::format("left out {} earlier and {} later events; --all, --last and --steps choose others",
                   window.events.begin - held.begin, held.end - window.events.end));
@@ -162,23 +162,27 @@ Window dump_window(const Trace& trace, const DumpMarker& marker) {
 
 Window choose_window(const OpenTrace& trace, const WindowRequest& request) {
   const Gauge gauge = request.gauge_for(trace);
+  // A dump's copy of the ring may hold events on either side of the dump, with other peaks and OOMs.
+  const std::optional<DumpMarker>& dump = trace.marker();
   switch (request.part) {
     case WindowRequest::Part::all:
       return whole(trace);
     case WindowRequest::Part::last:
       return latest(trace, request.last);
     case WindowRequest::Part::peak:
-      if (auto window = up_to_peak(trace, gauge)) return *window;
+      if (auto window = up_to_peak(trace, dump ? dump_window(trace, *dump).events : trace.range(), gauge))
+        return *window;
       fail(trace,
            fmt::format("it holds no {} memory, so there is no peak of it", measure_name(gauge.measure)));
     case WindowRequest::Part::oom:
+      if (dump && dump->is_of_oom()) break;
       return up_to_oom(trace, gauge);
     case WindowRequest::Part::steps:
       return of_steps(trace, request.steps);
     case WindowRequest::Part::automatic:
       break;
   }
-  return trace.marker() ? dump_window(trace, *trace.marker()) : most_useful(trace, gauge);
+  return dump ? dump_window(trace, *dump) : most_useful(trace, gauge);
 }
 
 }  // namespace gpumemtrace

@@ -64,4 +64,6 @@ json describe_window(const Window& window) {
   return description;
 }
 
+nlohmann::json step_or_null(int64_t step) { return step == kSetUp ? nlohmann::json() : nlohmann::json(step); }
+
 }  // namespace gpumemtrace

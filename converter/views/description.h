@@ -12,5 +12,6 @@ std::vector<std::string> layers(const RunSummary& state);
 
 nlohmann::json describe_process(const OpenTrace& trace);
 nlohmann::json describe_window(const Window& window);
+nlohmann::json step_or_null(int64_t step);
 
 }  // namespace gpumemtrace

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <utility>
 
 #include "converter/output/json_text.h"
 #include "converter/output/printable.h"
+#include "converter/views/rank_view.h"
 #include "converter/views/report_json.h"
 
 namespace gpumemtrace {

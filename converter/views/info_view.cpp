@@ -36,8 +36,6 @@ SpanList regions_of(const RunSummary& state) {
 
 bool is_used(const ByMeasure<uint64_t>& peaks) { return peaks != ByMeasure<uint64_t>{}; }
 
-json step_or_null(int64_t step) { return step == kSetUp ? json() : json(step); }
-
 json describe_totals(const DeviceUsage& usage) {
   json description;
   for (const Measure measure : kMeasures) {

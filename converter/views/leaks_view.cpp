@@ -1,13 +1,13 @@
 #include "converter/views/leaks_view.h"
 
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <utility>
 
 #include "converter/output/printable.h"
+#include "converter/views/description.h"
 #include "converter/views/report_json.h"
 
 namespace gpumemtrace {
@@ -95,9 +95,8 @@ json describe_growth(const Growth& growth) {
     item["blocks"] = cycle.freed.blocks;
   }
   for (const History::Sample& sample : growth.samples) {
-    out["samples"].push_back({{"event", sample.index},
-                              {"time_us", sample.time_us},
-                              {"step", sample.step == kSetUp ? json() : json(sample.step)}});
+    out["samples"].push_back(
+        {{"event", sample.index}, {"time_us", sample.time_us}, {"step", step_or_null(sample.step)}});
   }
   for (const Leak& leak : growth.leaks) {
     json& item = out["leaks"].emplace_back(describe_site(*leak.site));

@@ -4,9 +4,11 @@
 
 #include "converter/output/json_text.h"
 #include "converter/output/json_values.h"
+#include "converter/views/description.h"
 #include "converter/views/holder_table.h"
 #include "converter/views/neighbour_view.h"
 #include "converter/views/other_memory.h"
+#include "converter/views/rank_view.h"
 #include "converter/views/verdict_view.h"
 
 namespace gpumemtrace {
@@ -15,8 +17,6 @@ namespace {
 using nlohmann::json;
 
 constexpr size_t kMaxGroups = 50;
-
-json step_number(int64_t step) { return step == kSetUp ? json() : json(step); }
 
 json describe_findings(const std::vector<Finding>& findings) {
   json list = json::array();
@@ -115,7 +115,7 @@ json describe_moment(const Moment& moment) {
   json out = {{"device", moment.is_on_host() ? json() : json(moment.device)},
               {"measure", measure_name(moment.measure)},
               {"events", moment.events},
-              {"step", step_number(moment.step)},
+              {"step", step_or_null(moment.step)},
               {"when", moment.step_name}};
   for (const Measure measure : kMeasures) {
     out["bytes"][measure_name(measure)] = moment.is_on_host() ? json() : json(moment.bytes(measure));

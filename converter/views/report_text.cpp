@@ -10,6 +10,7 @@
 #include "converter/views/holder_table.h"
 #include "converter/views/neighbour_view.h"
 #include "converter/views/other_memory.h"
+#include "converter/views/rank_view.h"
 #include "converter/views/verdict_view.h"
 #include "format/base/hints.h"
 

@@ -1,5 +1,5 @@
 // converter/views: turns analyses into text, JSON and CSV, and calculates nothing. It may include
-// analysis and all that lies below it, and output.
+// remedies and all that lies below it.
 #pragma once
 
 #include "converter/remedies/verdict.h"

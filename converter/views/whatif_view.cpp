@@ -7,6 +7,7 @@
 
 #include "converter/output/json_values.h"
 #include "converter/output/printable.h"
+#include "converter/views/description.h"
 #include "format/base/values.h"
 
 namespace gpumemtrace {
@@ -25,7 +26,7 @@ std::string settings_name(const std::string& conf) {
 std::string place_in_job(const Script& script, uint64_t event) {
   if (script.steps.empty()) return fmt::format("at event {}", event);
   const int64_t step = script.step_at(event);
-  return step == kSetUp ? "before the first step ended" : fmt::format("in step {}", step);
+  return step == kSetUp ? "before the first step" : fmt::format("in step {}", step);
 }
 
 std::string result_text(const Script& script, const ReplayResult& result) {
@@ -139,7 +140,7 @@ nlohmann::json describe_outcome(const Script& script, const Outcome& outcome) {
   if (const auto& failure = result.failure) {
     const int64_t step = script.step_at(failure->event);
     failed["event"] = failure->event;
-    failed["step"] = step == kSetUp ? nlohmann::json() : nlohmann::json(step);
+    failed["step"] = step_or_null(step);
     failed["requested"] = failure->requested;
     failed["shortfall"] = failure->shortfall;
   }

@@ -24,6 +24,8 @@ constexpr const char* kRemoveSuffix = ".remove";
 constexpr const char* kDumpRequestName = "dump-request";
 constexpr std::string_view kRequestForHolders = " holders\n";  // how such a request ends
 constexpr std::string_view kSavedDumpInfix = ".dump-";
+// As in rank0_memory_snapshot.1.pickle.
+constexpr const char* kPickleSuffix = "_memory_snapshot";
 // Of the folder with a rank's CSVs, beside its pickle: rank0_analysis.
 constexpr const char* kAnalysisSuffix = "_analysis";
 // In a saved dump, once its pickle is complete: that file's name.

@@ -7,9 +7,6 @@ namespace {
 
 // Generous, because a job may really keep thousands of deep stacks alive that differ in one frame.
 constexpr uint64_t kExpansionAllowance = 512 << 20;
-constexpr uint64_t kExpansionPerStoredByte = 2048;
-// A segment's, or that of a block which has nothing in common with any other.
-constexpr uint64_t kBytesPerItem = 256;
 
 }  // namespace
 

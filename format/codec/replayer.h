@@ -17,6 +17,9 @@ class Replayer {
   // is easily forged, and a few compressed bytes can stand for millions of definitions or live blocks.
   // Throws FormatError.
   void check_expansion(uint64_t stored_bytes) const;
+  static constexpr uint64_t kExpansionPerStoredByte = 2048;
+  // A segment's, or that of a block which has nothing in common with any other.
+  static constexpr uint64_t kBytesPerItem = 256;
 
   RunState state;
   DefinitionReader definition_reader;

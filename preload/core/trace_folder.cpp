@@ -61,8 +61,7 @@ struct stat staging_identity;
 void give_up_staging_file() {
   say(Level::quiet,
       "the staging file was truncated or overwritten; recording goes on, but a kill now loses the last "
-      "quarter "
-      "second");
+      "quarter second");
   const std::string process = "_" + host_name() + "_" + std::to_string(getpid());
   for (const std::string& trace : list_folder(settings().dir + "/" + kTracesFolder)) {
     struct stat status{};

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import MIB, ROOT, program
+from harness import MIB, ROOT, program, wait_until
 
 # Written and not recorded, so that no sample of the driver's comes between its events.
 JOB = "alloc 1 step region </script><b>load alloc 8 end step alloc 64 free alloc 2 step alloc 4 free alloc 2"
@@ -65,8 +65,9 @@ def test_the_keyboard_reaches_it_and_the_url_restores_it(job, explore):
     page.press("ArrowDown", "+", "]", "Shift+End")
     assert "A block of 8.00 MiB" in page.text("#block") and page.bytes() == 2 * MIB
     page.press("/", ">", "1")
+    wait_until(lambda: page.url_state("q")["q"] == ">1", "the whole search in the URL")
     state = page.url_state("q")
-    assert state["q"] == ">1" and {"from", "to", "since", "at", "block"} <= set(state)
+    assert {"from", "to", "since", "at", "block"} <= set(state)
 
     before = page.text("#explorer"), page.page.evaluate("timeline.toDataURL()")
     assert (
@@ -94,6 +95,17 @@ def test_a_click_on_a_label_replaces_its_negation_and_a_second_clears_it(job, ex
     for expected in ('>1 heap="cuda"', ">1"):
         page.click("#block [data-key=heap]")
         assert page.page.input_value("input[type=search]") == expected
+
+
+def test_a_trial_that_pytorch_catches_is_not_called_an_oom(job, explore):
+    write(job, "alloc 1 alloc 1 alloc 1 trial 64 alloc 2 alloc 2 alloc 2")
+    page = explore(job)
+    _, events = page.data()["traces"][0]["range"]
+    tips = []
+    for column in range(2 * events):
+        page.hover_timeline((column / 2 + 0.01) / (events + 1), 0.4)
+        tips.append(page.text("#tooltip"))
+    assert "No room for a trial" in "".join(tips) and "Out of memory" not in "".join(tips)
 
 
 def test_light_and_dark_follow_the_system_or_the_reader(job, explore):

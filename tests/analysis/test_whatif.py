@@ -1,6 +1,7 @@
 """What `whatif` answers, and whether a rerun bears it out."""
 
 import re
+import sys
 
 import pytest
 from harness import MIB, Job
@@ -51,6 +52,21 @@ def test_after_a_fatal_oom_it_promises_only_that_request(trained):
     assert (
         "gets past the OOM" in text and "fits" not in text and "not what it would have asked for next" in text
     )
+
+
+def test_the_dump_of_a_caught_oom_ends_with_that_oom(job):
+    code = """if True:
+        import contextlib, torch
+        kept = torch.empty(600 << 20, dtype=torch.uint8, device="cuda")
+        with contextlib.suppress(torch.OutOfMemoryError):
+            kept.clone()
+        kept[: 100 << 20].clone()
+    """
+    job.run(sys.executable, "-c", code, capacity=GIB)
+    job.wait_for_converters()
+    on_larger = ["--capacity", "2GiB"]
+    assert "gets past the OOM" in job.command("whatif", job.out / "iteration_0_oom", *on_larger).stdout
+    assert "gets past the OOM" not in job.command("whatif", job.out, *on_larger).stdout
 
 
 def test_a_pickle_gives_the_same_peaks(trained):

@@ -1,5 +1,6 @@
 """`gpumemtrace convert` and `info` on the traces of a small C++ job."""
 
+import fcntl
 import json
 import os
 import shlex
@@ -9,8 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import events, live_blocks, program
+from harness import COMMAND, MIB, events, live_blocks, program, wait_until
 from pickle_rules import load_checked
+from puppet import plant, play
 from terminal import Terminal
 
 JOB = program("scripted_job")
@@ -216,3 +218,42 @@ def test_pytorchs_own_tool_reads_the_pickle(job):
 )
 def test_wrong_usage_is_status_2(job, arguments, complaint):
     assert complaint in job.command(*arguments.split(), status=2).stderr
+
+
+def test_on_a_dump_the_peak_and_the_oom_are_its_own(job):
+    steps = [f"step {n}\n{plant(1000 * (n + 1))}\nmalloc {(9 + n) * MIB}" for n in range(3)]
+    play(job, *steps, "step 3", capacity=8 * MIB, STEPS=1, DUMP_ON="oom")
+    job.wait_for_converters()
+
+    def last_event(folder, window):
+        path = job.folder / f"{folder}.pickle"
+        job.command("convert", job.out / folder, window, "-o", path)
+        return events(load_checked(path))[-1]
+
+    assert last_event("iteration_0_oom", "--oom")["size"] == 9 * MIB
+    assert last_event("iteration_1", "--peak")["size"] == 2000
+
+
+@pytest.mark.parametrize("command", ["convert", "analyze"])
+def test_a_device_chooses_the_ranks_that_use_it(job, command):
+    for rank in (0, 1):
+        device = [program("device_use"), "device", rank, "alloc", 1]
+        job.run(*device, devices=2, env={"RANK": str(rank)}, RUN="both")
+    job.command(command, job.out, "--device", 1, "-o", "chosen")
+    assert [path.name[:5] for path in (job.folder / "chosen").iterdir()] == ["rank1"]
+    assert "did not use device 2" in job.command(command, job.out, "--device", 2, status=1).stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_command_leaves_no_partial_file(job, number):
+    play(job, "malloc 1000")
+    # It cannot finish the file while its message waits in a full pipe.
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    exporter = subprocess.Popen([COMMAND, "export", job.out, "-o", job.folder / "a/b.csv"], stdout=writer)
+    wait_until(lambda: list(job.folder.glob("a/.*.partial")), "the partial file")
+    exporter.send_signal(number)
+    assert exporter.wait() == -number
+    assert list((job.folder / "a").iterdir()) == []
+    os.close(reader)
+    os.close(writer)

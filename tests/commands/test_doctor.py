@@ -86,6 +86,11 @@ def test_bad_settings_and_an_unusable_folder_are_problems(job):
     assert output.endswith("file: not a folder")
 
 
+def test_without_a_temporary_folder_the_other_checks_are_still_shown(job):
+    report = doctor(job, status=1, env={"TMPDIR": str(job.folder / "missing")})
+    assert report["tracing"].startswith("problem") and len(report["checks"]) > 1
+
+
 def test_a_small_disk_and_staging_in_memory_are_limits(job):
     report = doctor(job, env=NO_GPU, RING="1000000G", STAGING="memory")
     assert report["output"].startswith("limited")

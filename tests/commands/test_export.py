@@ -10,7 +10,7 @@ import pickle
 
 import pytest
 from google.protobuf.unknown_fields import UnknownFieldSet
-from harness import COMMAND, MIB, ROOT, Job, script
+from harness import COMMAND, MIB, ROOT, Job, program, script
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as schema
 from puppet import plant, play
 
@@ -178,6 +178,11 @@ def test_ranks_share_a_file_and_a_window_cuts_both_formats(job, load):
         )
     regions = [slices for track, slices in timeline.slices.items() if track.startswith("rank 0/regions")]
     assert [[name for name, _, _ in slices] for slices in regions] == [["=r1", "=r2"]]
+
+
+def test_managed_memory_has_no_row_as_in_a_report(job, load):
+    job.run(program("failing_requests"), "alloc", 50, "managed", 600)
+    assert load(job.out)["bytes"] == [50 * MIB]
 
 
 @pytest.mark.long

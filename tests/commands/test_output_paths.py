@@ -50,15 +50,15 @@ def test_a_link_stays_and_its_file_is_kept(job, name):
 
 def test_a_device_is_written_through(job, name):
     master, terminal = os.openpty()
-    reader = subprocess.Popen(
-        ["head", "-c", "1000000000"], stdin=master, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
+    with (job.folder / "received").open("wb") as received:
+        reader = subprocess.Popen(["cat"], stdin=master, stdout=received, stderr=subprocess.DEVNULL)
     (job.folder / name).symlink_to(os.ttyname(terminal))
     job.command(*words(job, name, name))
     assert (job.folder / name).is_char_device()
     os.close(terminal)
     os.close(master)
     reader.wait()
+    assert (job.folder / "received").stat().st_size > 100
 
 
 def test_standard_output_gets_the_file_alone(job, name):
@@ -74,11 +74,12 @@ def test_a_loop_of_links_is_an_error(job, name):
     assert "symbolic links" in job.command(*words(job, name, name), status=1).stderr
 
 
-def test_a_link_that_came_with_the_trace_is_not_followed(job):
+@pytest.mark.parametrize("folder", [[], ["-o", "gpumemtrace-out/final"]])
+def test_a_link_that_came_with_the_trace_is_not_followed(job, folder):
     play(job, "malloc 1001")
     (job.out / "final").mkdir(exist_ok=True)
     (job.out / "final/rank0_memory_snapshot.pickle").symlink_to(job.folder / "elsewhere")
-    job.command("convert", job.out)
+    job.command("convert", job.out, *folder)
     assert not (job.folder / "elsewhere").exists()
 
 

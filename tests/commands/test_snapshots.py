@@ -203,6 +203,13 @@ def test_diff_suggests_a_choice_that_works(job, names):
     job.command("diff", choice, choice)
 
 
+def test_the_profilers_traces_beside_snapshots_are_not_ours(job):
+    save(job.folder / "profile/rank3_memory_snapshot.pickle", snapshot(sample()))
+    (job.folder / "profile/traces").mkdir()
+    (job.folder / "profile/traces/rank3_trace.json").write_text("{}")
+    assert [trace["rank"] for trace in traces(job, "info", "profile")] == [3]
+
+
 def test_folders_of_iterations_are_runs(job):
     for folder in ("iteration_9", "iteration_10"):
         save(job.folder / "all" / folder / "rank0_memory_snapshot.pickle", snapshot(sample()))

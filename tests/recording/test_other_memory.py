@@ -120,6 +120,27 @@ def test_a_stray_context_has_its_line_and_size(recorded):
     )
 
 
+def test_an_oom_with_a_remedy_still_names_a_stray_context_and_each_small_leak(job):
+    code = """if True:
+        import gpumemtrace, torch
+        torch.cuda.synchronize()
+        torch.cuda.set_device(1)
+        model = torch.nn.Sequential(torch.nn.Linear(2048, 2048), torch.nn.Tanh()).cuda()
+        first, second = [], []
+        for rows in [64] * 30 + [40960]:
+            gpumemtrace.step()
+            first.append(torch.empty(1 << 15, device="cuda"))
+            if rows == 64:
+                second.append(torch.empty(3 << 14, device="cuda"))
+            model(torch.ones(rows, 2048, device="cuda")).mean().backward()
+    """
+    options = {"devices": 2, "capacity": 1024 * MIB, "env": {"CUDASIM_CONTEXT_BYTES": str(CONTEXT)}}
+    job.run(sys.executable, "-c", code, status=1, **options)
+    found = report(job)
+    causes = [finding["cause"] for finding in found["findings"]]
+    assert found["remedies"] and (causes.count("stray_context"), causes.count("leak")) == (1, 2), causes
+
+
 def test_a_block_that_only_its_export_keeps_says_so(recorded):
     allocated = recorded.books["export"]
     each_step = allocated[-1] - allocated[-2]

@@ -31,6 +31,7 @@ QUICK = [
     "one_long_sequence",
     "reference_model_in_the_first_step",
     "no_room_for_the_state_to_come",
+    "teacher_in_a_cuda_graph",
     "warm_up",
     "gradient_accumulation",
     "pipeline_fills_and_drains",

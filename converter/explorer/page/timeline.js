@@ -279,9 +279,10 @@ export class Timeline {
     const failures = scene.detail.head.failures.filter(
       ({ device, moment }) => device === scene.lane.device && isInView(moment),
     );
-    failures.forEach(({ moment, size: bytes }, place) => {
+    failures.forEach(({ moment, size: bytes, trial }, place) => {
       const hasRoom = place + 1 === failures.length || xOf(failures[place + 1].moment) - xOf(moment) > 260;
-      mark(moment, hasRoom ? `OOM: ${size(bytes)}` : "", pen.inks.alarm, this.top - 8);
+      const label = `${trial ? "trial" : "OOM"}: ${size(bytes)}`;
+      mark(moment, hasRoom ? label : "", trial ? pen.inks.quiet : pen.inks.alarm, this.top - 8);
     });
     const { moment } = scene.lane;
     if (isInView(moment) && !failures.some((failure) => failure.moment === moment))

@@ -62,7 +62,11 @@ function hover(timeline, event) {
     event,
     element("b", {}, describeMoment(detail, moment)),
     failure &&
-      element("div", { class: "alarm" }, `Out of memory: ${failure.line} asked for ${size(failure.size)}`),
+      element(
+        "div",
+        failure.trial ? {} : { class: "alarm" },
+        `${failure.trial ? "No room for a trial" : "Out of memory"}: ${failure.line} asked for ${size(failure.size)}`,
+      ),
     isKnown &&
       element(
         "table",

@@ -68,7 +68,7 @@ interface DetailHead {
   columns: { name: string; count: number; narrow: boolean; differences: boolean }[];
   tick_us: number;
   gaps: [begin: number, end: number][];
-  failures: { moment: number; device: number; size: number; line: string }[];
+  failures: { moment: number; device: number; size: number; trial: boolean; line: string }[];
   heaps: { name: string; device: number; nested: boolean }[];
   texts: string[];
   frames: [name: number, source: number, isPython: number][];

@@ -193,3 +193,31 @@ def no_room_for_the_state_to_come(fix):
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     for _ in range(2):
         step(model, optimizer, ones(6144, 2048, dtype=dtype))
+
+
+def distil(fix, student, run_teacher):
+    optimizer = sgd(student)
+    for rows in (64, 64, 64, 64, 8192):
+        batch = ones(fix.batch(rows), 2048)
+        with torch.no_grad():
+            target = run_teacher(batch)
+        nn.functional.mse_loss(student(batch), target).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+@case(right=["smaller_batch"])
+def compiled_teacher(fix):
+    """No module of a compiled model is really called, and yet it is not idle."""
+    teacher, student = stack(36), stack(3)
+    distil(fix, student, torch.compile(teacher, backend="aot_eager", dynamic=True))
+
+
+@case(right=["smaller_batch"])
+def teacher_in_a_cuda_graph(fix):
+    """A replay allocates nothing."""
+    teacher, student, graph = stack(32), stack(3), torch.cuda.CUDAGraph()
+    prompt = ones(1, 2048)
+    with torch.no_grad(), torch.cuda.graph(graph):
+        target = teacher(prompt)
+    distil(fix, student, lambda batch: graph.replay() or target.expand_as(batch))

@@ -101,3 +101,16 @@ def warm_up_on_a_side_stream(fix):
         torch.cuda.empty_cache()
     for _ in range(4):
         step(model, optimizer, ones(16384, 2048))
+
+
+@case(right=["no_grad"])
+def reference_model_beside_a_compiled_policy(fix):
+    """Only what the reference saves is needless, although no module of the policy is really called."""
+    policy, reference = Tower(6), Tower(6)
+    optimizer, compiled = sgd(policy), torch.compile(policy, backend="aot_eager", dynamic=True)
+    reference.requires_grad_(fix != "no_grad")
+    for length in (256, 256, 256, 4096):
+        batch = ones(1, length, 512)
+        (reference(batch) - compiled(batch)).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()

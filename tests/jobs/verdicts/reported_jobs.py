@@ -1,4 +1,4 @@
-"""Jobs after public bug reports, written once the rules were finished. docs/testing.md has the result."""
+"""Jobs after public bug reports. docs/testing.md says how the rules did on them."""
 
 import gc
 import io

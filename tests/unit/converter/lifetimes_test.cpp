@@ -81,7 +81,7 @@ TEST_F(Lifetimes, EqualTheStateAfterTheTableHasMovedOn) {
 }
 
 TEST_F(Lifetimes, ThePlotHasEachColumnsHighestMoment) {
-  using Point = std::tuple<uint64_t, int64_t, uint64_t, uint64_t>;
+  using Point = std::tuple<uint64_t, uint64_t, uint64_t>;
   struct Plain : EventVisitor {
     void begin(const RunState& state) override { look_at(state); }
     void applied(const Event& /*event*/, const RunState& state) override { look_at(state); }
@@ -89,10 +89,10 @@ TEST_F(Lifetimes, ThePlotHasEachColumnsHighestMoment) {
     void look_at(const RunState& state) {
       const ByMeasure<uint64_t> now =
           state.devices.empty() ? ByMeasure<uint64_t>{} : state.devices[0].current;
-      const Point point{state.events, state.step, now[Measure::allocated] + now[Measure::device],
+      const Point point{state.events, now[Measure::allocated] + now[Measure::device],
                         now[Measure::reserved] + now[Measure::device]};
       if (points.empty() || get<0>(points.back()) / width != state.events / width) points.push_back(point);
-      if (get<2>(point) > get<2>(points.back())) points.back() = point;
+      if (get<1>(point) > get<1>(points.back())) points.back() = point;
     }
     uint64_t width = 1;
     std::vector<Point> points;
@@ -108,8 +108,7 @@ TEST_F(Lifetimes, ThePlotHasEachColumnsHighestMoment) {
     plot.add(scan.table(), scan.stretch(), Categories(scan.table(), scan.stretch(), sites));
   std::vector<Point> found;
   for (const Plot::Point& p : plot.points())
-    found.emplace_back(p.events, p.step, std::accumulate(p.bytes.begin(), p.bytes.end(), uint64_t{0}),
-                       p.reserved);
+    found.emplace_back(p.events, std::accumulate(p.bytes.begin(), p.bytes.end(), uint64_t{0}), p.reserved);
   EXPECT_EQ(found, plain.points);
 }
 

@@ -6,6 +6,11 @@
 namespace gpumemtrace {
 namespace {
 
+Script script_at(const std::filesystem::path& path, CallSites& sites) {
+  const Trace trace(path);
+  return script_of(trace, {trace, std::nullopt, sites}, 0, sites);
+}
+
 class ScriptedReplay : public InTemporaryFolder {
  protected:
   static constexpr uint64_t kMega = 1 << 20, kFirst = 1ULL << 40, kSecond = 2ULL << 40;
@@ -27,7 +32,7 @@ class ScriptedReplay : public InTemporaryFolder {
     if (wraps) out.wrap();
     out.add(RequestFailed{.size = 50 * kMega, .device_free = 40 * kMega, .heap = out.torch()});
     out.exit(1);
-    return script_of(Trace(folder / "trace"), 0, sites);
+    return script_at(folder / "trace", sites);
   }
 
   Symbolizer symbolizer;
@@ -86,7 +91,7 @@ TEST_F(ScriptedReplay, CountsWhatIsOutsidePyTorch) {
   out.free(kFirst);
   out.add(BlockAllocated{{.address = kSecond, .size = 50 * kMega, .heap = out.cuda()}});
   out.exit();
-  const Script script = script_of(Trace(folder / "trace"), 0, sites);
+  const Script script = script_at(folder / "trace", sites);
   EXPECT_FALSE(replay(script, {"", 450 * kMega}).failure);
   const ReplayResult result = replay(script, {"", 440 * kMega});
   ASSERT_TRUE(result.failure);
@@ -101,7 +106,7 @@ TEST_F(ScriptedReplay, InfersEmptyCacheWhereControlsAreMissing) {
   out.add(SegmentRemoved{kFirst, 100 * kMega, out.torch()});
   in_new_segment(out, kSecond, 30 * kMega);
   out.exit();
-  Script script = script_of(Trace(folder / "trace"), 0, sites);
+  Script script = script_at(folder / "trace", sites);
   const ReplayResult result = replay_as_recorded(script);
   EXPECT_TRUE(result.is_exact());
   EXPECT_EQ(result.reserved, 30 * kMega);
@@ -118,7 +123,7 @@ TEST_F(ScriptedReplay, SaysThatNonsenseIsNotRepeated) {
       if (turn == 500) job.trace().rotate();
     }
     job.trace().exit(static_cast<int>(seed % 2));
-    Script script = script_of(Trace(path), 0, sites);
+    Script script = script_at(path, sites);
     EXPECT_TRUE(script.starts_midway());
     EXPECT_FALSE(WhatIf(script, {}, sites).outcomes[0].result.is_exact());
   }

@@ -2,7 +2,7 @@
 //
 //   fact NAME VALUE    alloc SIZE    oom SIZE (with no free bytes)    step    sample PROCESS USED CAPACITY
 //   tensor SIZE (in a segment of its own)    sleep SIZE, wake SIZE (from the latest address on)
-//   free (the latest alloc)    region NAME    end
+//   free (the latest alloc)    region NAME    end    trial SIZE (a failure that PyTorch catches)
 #include <cstdio>
 #include <cstdlib>
 
@@ -37,6 +37,8 @@ int main(int /*count*/, char** words) try {
       trace.add(SleepChanged{address, size(), trace.torch(), action == "sleep"});
     } else if (action == "oom") {
       trace.add(RequestFailed{.size = size(), .heap = trace.cuda()});
+    } else if (action == "trial") {
+      trace.add(RequestFailed{.size = size(), .heap = trace.cuda(), .is_probe = true});
     } else if (action == "step") {
       trace.step(step++);
     } else if (action == "sample") {

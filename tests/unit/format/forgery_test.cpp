@@ -231,7 +231,7 @@ TEST(Expansion, TheMostRegularBlocksAreNoBomb) {
   ChunkWriter writer;
   uint64_t stored = 0;
   for (const std::string& part : make_checkpoint(state).parts) stored += writer.chunk({}, part).size();
-  EXPECT_GE(2048 * stored, 256 * kBlocks);
+  EXPECT_GE(Replayer::kExpansionPerStoredByte * stored, Replayer::kBytesPerItem * kBlocks);
 }
 
 // What a job with ever-new stacks writes is no bomb.

@@ -29,9 +29,17 @@ def plain(tmp_path_factory):
     yield from serve(tmp_path_factory.mktemp("plain"), preload=())
 
 
+def record(case, recorded):
+    """On a busy machine, the walk for holders may meet its time limit."""
+    for _ in range(4):
+        assert recorded.finishes(case) == (case.ends == "well")
+        (trace,) = recorded.report()["traces"]
+        if not any("cut short" in note for note in trace["notes"]):
+            return trace
+    pytest.fail(f"every walk was cut short: {trace['notes']}")
+
+
 def check_holders(case, trace, remedy, saved):
-    if any("cut short" in note for note in trace["notes"]):  # By its time limit, on a busy machine.
-        return
     holders = trace["holders"]
     of_native_code = trace["categories"]["workspace"] + remedy["saves"] * (remedy["remedy"] == "bucket_view")
     assert holders["not_found"] - of_native_code <= 0.05 * trace["bytes"]["allocated"]
@@ -45,8 +53,7 @@ def check_holders(case, trace, remedy, saved):
 
 @each(case for case in CASES if case.right)
 def test_the_first_remedy_is_right_and_saves_what_it_says(case, recorded, plain):
-    assert recorded.finishes(case) == (case.ends == "well")
-    (trace,) = recorded.report()["traces"]
+    trace = record(case, recorded)
     remedies = trace["remedies"]
     assert remedies, trace["findings"]
     first = remedies[0]

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -108,7 +109,8 @@ def test_it_reads_only_what_is_new_and_lets_go_of_what_the_ring_deletes(job):
     assert not first_segment.exists(), "the ring never wrapped"
 
     def deleted_files():
-        return [link for link in (process / "fd").iterdir() if not link.exists()]
+        listing = subprocess.run(["ls", "-l", process / "fd"], capture_output=True, text=True, check=False)
+        return [line for line in listing.stdout.splitlines() if line.endswith(" (deleted)")]
 
     def reading():
         fields = dict(line.split(": ") for line in (process / "io").read_text().splitlines())

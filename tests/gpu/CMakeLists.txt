@@ -4,10 +4,8 @@ function(add_gpu_program name source)
   target_link_libraries(${name} PRIVATE ${ARGN} cuda_headers pthread rt ${CMAKE_DL_LIBS})
   target_link_options(${name} PRIVATE -static-libstdc++ -static-libgcc LINKER:--enable-new-dtags)
   set_target_properties(${name} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/../cuda")
-  add_dependencies(gpu_programs ${name})
 endfunction()
 
-add_custom_target(gpu_programs)
 add_gpu_program(runtime_shared runtime_calls.cpp sim_runtime)
 add_gpu_program(runtime_static runtime_calls.cpp ${CUDA_LIBRARY_DIR}/libcudart_static.a)
 # NVIDIA's runtime does not start on the simulator.

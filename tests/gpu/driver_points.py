@@ -54,7 +54,8 @@ def pointers(bench: Bench) -> Verdict:
 
 def self_check(bench: Bench) -> Verdict:
     for runtime in ("static", "shared"):
-        bench.trace([bench.program(f"runtime_{runtime}")])
+        (device,) = bench.trace([bench.program(f"runtime_{runtime}")]).info["devices"]
+        assert device["peak"]["device"]["bytes"] >= FIRST, f"the {runtime} runtime's allocation is missing"
     return PASSED, "the static and the shared runtime start, and their allocations are recorded"
 
 
@@ -80,7 +81,8 @@ def traced_capture(bench: Bench) -> Verdict:
 
 
 def sampler(bench: Bench) -> Verdict:
-    small, large = (bench.trace([bench.program("runtime_shared"), *words]).info for words in ((), ["malloc"]))
+    program = bench.program("runtime_shared")
+    small, large = (bench.trace([program, *words, "linger"]).info for words in ((), ["malloc"]))
     for info in (small, large):
         if not info["devices"][0]["sample"]:
             assert "sampling_problem" in info["facts"], "there is no sample, and no reason for that"

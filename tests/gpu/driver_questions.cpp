@@ -12,7 +12,6 @@
 
 namespace {
 
-constexpr int kCannotTell = 77;
 constexpr size_t kVirtualBytes = 6 << 20, kGraphBytes = 10 << 20, kLinearBytes = 14 << 20;
 
 // Prints each function for which cuGetProcAddress and dlsym disagree.
@@ -106,7 +105,7 @@ int report_activity(CUstream stream) {
   if (error == 0) error = CUPTI(cuptiActivityEnable)(CUPTI_ACTIVITY_KIND_MEMORY2);
   if (error != 0) {
     std::fprintf(stderr, "CUPTI does not start: %d\n", error);
-    return kCannotTell;
+    return 1;
   }
   allocate_each_kind(stream);
   REQUIRE(CUPTI(cuptiActivityFlushAll)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));

@@ -1,6 +1,6 @@
 """Prints and saves each verdict as it comes, with the logs of every point and the traces of failures.
 
-A borrowed machine hands back little, so there are at most six files, of under 16 MiB each and 64 MiB in all.
+So that they are easy to copy, there are at most six files, of under 16 MiB each and 64 MiB in all.
 """
 
 import io

@@ -69,6 +69,7 @@ int main(int /*count*/, char** words) {
     if (action == "entry_point_by_version") create_through_entry_point(/*by_version=*/true);
     if (action == "capture") capture_with_allocation();
     if (action == "fill") fill_device();
+    if (action == "linger") std::this_thread::sleep_for(std::chrono::seconds(3));  // for NVML to start
     if (action == "quit") std::_Exit(0);  // before the runtime's tear-down frees anything
   }
 }

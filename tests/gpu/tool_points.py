@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from driver_points import FIRST, SIZE
 from harness import COMMAND, LIBRARY, ROOT
+from trace_checks import equals_allocator
 from workbench import PASSED, Bench, CannotCheck, OutOfTime, Verdict, python_job
 
 ORACLE_WORKERS = 6
@@ -31,7 +32,7 @@ def under_nsys(bench: Bench) -> Verdict:
 def beside_profiler(cupti: str, bench: Bench) -> Verdict:
     bench.need_packages("torch")
     traced, untraced = bench.compare(python_job("torch_jobs", "profiler"), CUPTI=cupti)
-    assert traced.info["devices"][0]["peak"]["allocated"]["bytes"] >= SIZE, "the tensors were not recorded"
+    equals_allocator(traced)
     if not untraced.result["device_events"]:
         raise CannotCheck("the job is recorded, but even untraced the profiler sees nothing on the device")
     seen = traced.result["device_events"]

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from harness import MIB, events, python_frames
+from meaning_points import JOB, VARIABLES
 from pickle_rules import load_checked
 from trace_checks import counts_steps, equals_allocator
 from workbench import OBSERVED, PASSED, Bench, CannotCheck, OutOfTime, Run, Verdict, python_job
@@ -20,9 +21,7 @@ TIMING_MARGIN = 0.1  # of an untraced step: two processes that do the same can d
 
 def same_losses(bench: Bench) -> Verdict:
     bench.need_packages("torch")
-    variables = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}  # cuBLAS is deterministic only with it
-    job = python_job("torch_jobs", "deterministic")
-    return judge_losses(*bench.compare(job, controls=2, env=variables))
+    return judge_losses(*bench.compare(JOB, controls=2, env=VARIABLES))
 
 
 def judge_losses(traced: Run, first: Run, second: Run) -> Verdict:
@@ -75,7 +74,7 @@ def totals(cupti: str, bench: Bench) -> Verdict:
     bench.need_packages("torch")
     run = bench.trace(python_job("every_route"), CUPTI=cupti)
     verdict, detail = judge_totals(run)
-    if any("CUPTI" in notice for notice in run.info["notices"]):
+    if any("cupti" in notice.lower() for notice in run.info["notices"]):
         raise CannotCheck(f"the totals agree, but without CUPTI, {detail}")
     return verdict, detail
 

@@ -29,9 +29,9 @@ def test_a_signal_dumps_a_job_that_hangs_holding_the_gil(job):
 
 
 def test_the_hosts_own_handler_keeps_working(job):
-    host = (
-        "signal.signal(signal.SIGUSR1, lambda *_: print('handled', flush=True))\nprint(flush=True)\ninput()"
-    )
+    # The handler may run inside a print(), which is not reentrant.
+    host = "import os, time\nsignal.signal(signal.SIGUSR1, lambda *_: os.write(1, b'handled\\n'))\n"
+    host += "os.write(1, b'\\n')\nwhile True: time.sleep(0.01)"
     process = job.start(sys.executable, "-c", ALLOCATE + host, SIGNAL="SIGUSR1")
     process.stdout.readline()
 
@@ -110,7 +110,7 @@ def test_dump_on_chooses_the_triggers(job):
 
 def test_the_converter_is_detached_from_the_job(job):
     spy = job.folder / "spy"
-    tell_pid = f"open('{job.folder}/pid', 'w').write(str(os.getpid()))"
+    tell_pid = f"print(os.getpid(), file=(kept := open('{job.folder}/pid', 'w')), flush=True)"
     spy.write_text(f"#!{sys.executable}\nimport os, time\n{tell_pid}\ntime.sleep(600)")
     spy.chmod(0o755)
     # The pipe through tee closes only if the converter has not inherited it.

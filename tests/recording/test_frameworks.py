@@ -49,13 +49,13 @@ def test_the_trainer_keeps_the_logits_of_its_evaluation(job):
 
 
 def test_generate_outgrows_the_device_with_its_kv_cache(job):
-    stderr = run_out_of_memory(
+    run_out_of_memory(
         job,
         "generate.py",
         STEP_ON="python:transformers.generation.utils.GenerationMixin.generate",
         FIRST_STEP=7,
     )
-    assert "shorter sequences" in stderr
+    assert "shorter sequences" in job.command("report", job.out).stdout
 
     (report,) = reports(job)
     assert report["step"] == 7
@@ -73,8 +73,8 @@ LAYER = 4096 * 4096 * 4  # of fsdp.py, which has ten
 
 
 def test_fsdp_gathers_all_layers_at_once(job):
-    stderr = run_out_of_memory(job, "fsdp.py")
-    assert "shard each layer" in stderr
+    run_out_of_memory(job, "fsdp.py")
+    assert "shard each layer" in job.command("report", job.out).stdout
 
     (report,) = reports(job)
     assert report["rank"] == 3

@@ -16,8 +16,8 @@ from sampled_jobs import (
 )
 
 
-def busy(job, work):
-    return job.run(
+def start_busy(job, work):
+    return job.start(
         built("busy_device"),
         work,
         preload=[LIBRARY, plugin("unruly_interposer")],
@@ -26,17 +26,26 @@ def busy(job, work):
     )
 
 
+def wait_for_sample(job, traced):
+    wait_until(lambda: job.traces() and len(list(job.traces()[0].iterdir())) > 1, "the trace")
+    wait_until(lambda: (found := sample(job)) and found["traced"] >= traced, "a sample")
+
+
 @pytest.mark.parametrize("work", ["graph", "allocating_graph", "pool"])
 def test_steady_calls_that_change_no_total_leave_room_for_an_exact_sample(job, work):
-    busy(job, work)
+    running = start_busy(job, work)
+    wait_for_sample(job, 8 * MIB)
+    running.communicate("")
     (device,) = process(job)["devices"]
-    assert device["sample"]["traced"] >= 8 * MIB
+    assert running.returncode == 0 and device["sample"]["traced"] >= 8 * MIB
     assert device["sample"] == exact_sample(device["sample"]["traced"])
 
 
 @pytest.mark.parametrize("work", ["throw", "thread_exit"])
 def test_sampling_goes_on_after_a_call_that_never_returned(job, work):
-    assert busy(job, work).stdout == ("refused\n" if work == "throw" else "")
+    running = start_busy(job, work)
+    wait_for_sample(job, 8 * MIB)
+    assert (running.communicate("")[0], running.returncode) == ("refused\n" if work == "throw" else "", 0)
     assert sample(job) == exact_sample(8 * MIB)
 
 
@@ -47,8 +56,8 @@ def test_the_exit_gives_up_on_an_nvml_that_is_still_starting_and_says_so(job):
 
 def test_a_job_that_outlasts_a_slow_start_is_sampled(job):
     running = start(job, "alloc 8 ooms 1 wait", odd_nvml(job, "slow_start"), DUMP_ON="none")
-    wait_until(lambda: job.traces() and len(list(job.traces()[0].iterdir())) > 1, "the trace")
-    wait_until(lambda: sample(job) == exact_sample(8 * MIB), "a sample")
+    wait_for_sample(job, 8 * MIB)
+    assert sample(job) == exact_sample(8 * MIB)
     running.communicate("\n")
     assert running.returncode == 0
 

@@ -65,7 +65,7 @@ def docker(job):
 
 
 def forget_home(staged):
-    """Makes it a file as the first release wrote them."""
+    """Makes it a file that does not name its trace's folder, as in format version 1."""
     with staged.open("r+b") as file:
         file.seek(HOME_IN_HEADER.start)
         file.write(bytes(HOME_IN_HEADER.stop - HOME_IN_HEADER.start))
@@ -105,7 +105,7 @@ def test_the_next_job_brings_a_killed_one_s_tail_home(job, docker):
     assert living.poll() is None
 
 
-def test_a_file_of_the_first_release_is_shrunk_until_its_trace_is_found(job, docker):
+def test_a_file_without_a_home_is_shrunk_until_its_trace_is_found(job, docker):
     staged = docker.strand(1001)
     forget_home(staged)
     docker.run_another()

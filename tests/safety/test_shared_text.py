@@ -40,7 +40,8 @@ def test_secrets_are_never_stored(job, arguments, shown):
 
 def test_credentials_at_the_length_limit_are_not_stored(job):
     padding = "x" * (4096 - len(f"{program('puppet')}  https://hunter2"))
-    assert b"hunter" not in stored_bytes(job, padding, "https://hunter2-and-more@host")
+    stored = stored_bytes(job, padding, "https://hunter2-and-more@host")
+    assert padding.encode() in stored and b"hunter" not in stored
 
 
 def test_an_older_trace_s_secrets_are_masked_when_read(job):

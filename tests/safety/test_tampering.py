@@ -36,7 +36,8 @@ def outcome(job, *command, **options):
 @pytest.mark.parametrize("handler", HANDLERS)
 def test_a_truncated_staging_file_loses_nothing(job, handler):
     command = [BUILD / "tests/jobs/hazards/bus_errors", handler, "truncate"]
-    assert outcome(job, *command, preload=()) == outcome(job, *command)
+    untraced, traced = job.run(*command, preload=()), job.run(*command)
+    assert untraced.stdout == traced.stdout and LOST in traced.stderr
     assert live_sizes(job.convert()) == [1001, 1002, 1003]
 
 

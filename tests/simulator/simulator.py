@@ -86,9 +86,5 @@ def pinned_bytes() -> int:
     return _counter("cudasim_pinned_bytes")
 
 
-def managed_bytes() -> int:
-    return _counter("cudasim_managed_bytes")
-
-
 def capture_violations() -> int:
     return _counter("cudasim_capture_violations")

@@ -20,10 +20,11 @@ REAL_GPUS = int(os.environ.get("REAL_GPUS", 0))  # Set by scripts/gpu-check, to 
 MIB = 1 << 20
 TIMEOUT = 180  # Only so that a hang fails; no test asserts a speed.
 LAUNCHER_PREFIXES = ("GPUMEMTRACE_", "SLURM_", "OMPI_", "PMI", "PYTORCH_", "RANK", "LOCAL_RANK", "NVTX_")
+LAUNCHER_PREFIXES += ("NODE_RANK", "JSM_", "RAY_", "TORCHELASTIC_", "XLA_")
 
 
 def program(name):
-    """A program or plugin built from tests/jobs/programs."""
+    """A program or plugin in the build's tests/jobs/programs."""
     return BUILD / "tests/jobs/programs" / name
 
 

@@ -1,7 +1,5 @@
 """Runs tests/jobs/programs/device_use.cpp beside a context and another process, and reads NVML's figures."""
 
-import json
-
 from harness import BUILD, MIB, program
 
 CONTEXT = 300 * MIB
@@ -22,7 +20,7 @@ def run(job, actions, env=None, **options):
 
 
 def process(job):
-    return json.loads(job.command("info", job.out, "--json").stdout)["traces"][0]
+    return job.info()["traces"][0]
 
 
 def sample(job):

@@ -1,4 +1,4 @@
-# Programs for tests/recording/test_cuda_*.py. They reach the simulator's own functions only through checks.h.
+# Programs and plugins that call CUDA by each route. tests/support/cuda_books.py finds them.
 add_compile_options(-O1)
 add_link_options(LINKER:--as-needed)
 link_libraries(cuda_headers pthread ${CMAKE_DL_LIBS})

@@ -179,7 +179,13 @@ const std::function<Undo(size_t size, int device)> kAllocators[] = {
           .poolProps = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = location(device)},
           .bytesize = size};
       CALL(cuGraphCreate, &graph, 0);
-      CALL(cuGraphAddNode, &node, graph, nullptr, nullptr, 0, &parameters);
+      if (size % 2) {
+        CUDA_MEM_ALLOC_NODE_PARAMS older{.poolProps = parameters.alloc.poolProps, .bytesize = size};
+        CALL(cuGraphAddMemAllocNode, &node, graph, nullptr, 0, &older);
+        parameters.alloc.dptr = older.dptr;
+      } else {
+        CALL(cuGraphAddNode, &node, graph, nullptr, nullptr, 0, &parameters);
+      }
       CALL(cuGraphInstantiateWithFlags, &executable, graph, 0);
       CALL(cuGraphLaunch, executable, nullptr);
       return [=, address = parameters.alloc.dptr] {
@@ -259,6 +265,10 @@ void contexts(int device) {
   CHECKPOINT();
   CALL(cuCtxDestroy, own);
   CHECKPOINT();
+  CALL(cuCtxCreate, &own, nullptr, 0, device);
+  CALL(cuMemAlloc, &address, 888);
+  CALL(cuCtxDetach, own);
+  CHECKPOINT();
   // The runtime holds the first reference.
   CALL(cuDevicePrimaryCtxRetain, &primary, device);
   CALL(cuDevicePrimaryCtxRelease, device);
@@ -315,6 +325,6 @@ int main(int argc, char** argv) {
   each_allocator(devices - 1);
   shared_memory();
   OK(cuDeviceGetAttribute(&has_multicast, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, 0));
-  if (has_multicast || dlsym(RTLD_DEFAULT, "cudasim_device_bytes")) multicast();
+  if (has_multicast) multicast();
   contexts(devices - 1);
 }

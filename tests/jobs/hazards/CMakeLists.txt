@@ -1,6 +1,5 @@
-# The hosts of test_host_hazards.py. A *_plugin is a shared library. Each links only what it uses.
+# The hosts of tests/safety. A *_plugin is a shared library. Each links only what it uses.
 file(GLOB sources CONFIGURE_DEPENDS *.c *.cpp)
-add_custom_target(hazards)
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
   set(target hazard_${name})
@@ -15,7 +14,6 @@ foreach(source ${sources})
   target_compile_options(${target} PRIVATE -g -O0)
   target_link_options(${target} PRIVATE LINKER:--as-needed)
   target_link_libraries(${target} PRIVATE sim_runtime sim_driver pthread ${CMAKE_DL_LIBS})
-  add_dependencies(hazards ${target})
 endforeach()
 
 target_link_libraries(hazard_early_and_late PRIVATE hazard_early_and_late_plugin)
@@ -29,7 +27,6 @@ target_compile_definitions(hazard_second_twin PRIVATE _GNU_SOURCE TWIN=twin_b)
 target_compile_definitions(hazard_twin_plugin PRIVATE TWIN=twin_a)
 target_compile_options(hazard_second_twin PRIVATE -g -O0)
 target_link_libraries(hazard_second_twin PRIVATE sim_runtime)
-add_dependencies(hazards hazard_second_twin)
 
 # A plugin's own copy of a library that the recorder uses too.
 add_library(hazard_zstd SHARED own_zstd/zstd.c)

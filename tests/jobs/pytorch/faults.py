@@ -24,7 +24,7 @@ empty = functools.partial(torch.empty, dtype=torch.uint8, device="cuda")
 
 
 def raw_malloc(size):
-    if LIBC.cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(size)) != 0:  # raw malloc
+    if LIBC.cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(size)) != 0:
         raise MemoryError
 
 
@@ -46,7 +46,7 @@ def train(each_step=lambda step, loss: None, rows=lambda step: 4096, steps=STEPS
         batch = torch.zeros(rows(step), 256, device="cuda")  # batch
         loss = model(batch).sum()  # loss
         loss.backward()  # backward
-        optimizer.step()  # optimizer
+        optimizer.step()
         optimizer.zero_grad()
         each_step(step, loss)
 

@@ -29,7 +29,7 @@ if "mended" in sys.argv:
     for layer in model.layers:
         fully_shard(layer, mesh=mesh)
 fully_shard(model, mesh=mesh)
-model.to_empty(device="cuda")  # shards
+model.to_empty(device="cuda")
 optimizer = torch.optim.AdamW(model.parameters())
 for _ in range(4):
     loss = model(torch.ones(24, 4096, device="cuda")).sum()  # forward

@@ -37,7 +37,7 @@ def outcome(job, *command, **options):
 def test_a_truncated_staging_file_loses_nothing(job, handler):
     command = [BUILD / "tests/jobs/hazards/bus_errors", handler, "truncate"]
     untraced, traced = job.run(*command, preload=()), job.run(*command)
-    assert untraced.stdout == traced.stdout and LOST in traced.stderr
+    assert untraced.stdout == traced.stdout and "cut the file short" in traced.stderr
     assert live_sizes(job.convert()) == [1001, 1002, 1003]
 
 

@@ -58,8 +58,10 @@ int main(int argc, char** argv) {
   if (strstr(handler, "sudden")) set_up(handler, &bus);
 
   glob_t staging;
-  if (strstr(event, "truncate") && glob("gpumemtrace-out/traces/*/staging", 0, NULL, &staging) == 0)
+  if (strstr(event, "truncate") && glob("gpumemtrace-out/traces/*/staging", 0, NULL, &staging) == 0) {
     REQUIRE(truncate(staging.gl_pathv[0], 0) == 0);
+    fputs("cut the file short\n", stderr);
+  }
   allocate(1002);
   if (strstr(event, "fault")) {
     own_page = mmap(NULL, 1, PROT_WRITE, MAP_SHARED, memfd_create("empty", 0), 0);

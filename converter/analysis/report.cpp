@@ -24,7 +24,7 @@ bool is_about_oom(const OpenTrace& trace, const WindowRequest& request, std::opt
 
 Window window_for(const OpenTrace& trace, WindowRequest request, std::optional<OomFate> last_fate) {
   if (!is_about_oom(trace, request, last_fate)) return analysis_window(trace, request);
-  request.part = WindowRequest::Part::oom;
+  if (!trace.marker()) request.part = WindowRequest::Part::oom;
   return choose_window(trace, request);
 }
 
@@ -98,7 +98,7 @@ RankReport::RankReport(const OpenTrace& trace, const WindowRequest& request, Cal
     failed_call = &sites.of(moment.oom->at.site);
     const bool is_last = end.last_oom && end.last_oom->at.index == moment.oom->at.index;
     if (is_last && last_fate) fate = *last_fate;
-    is_plan_search = fate != OomFate::fatal && is_probe(*moment.oom, sites);
+    is_plan_search = is_trial(trace, *moment.oom, sites);
     diagnose_donation(moment, *failed_call, parts, findings);
     if (is_plan_search) findings = {plan_search_finding(*moment.oom)};
   }

@@ -107,6 +107,12 @@ OomFate judge_last_oom(const Trace& trace, CallSites& sites) {
   return fate != OomFate::survived && oom.thread_went_on && is_probe(oom, sites) ? OomFate::survived : fate;
 }
 
+bool is_trial(const Trace& trace, const Oom& oom, CallSites& sites) {
+  const std::optional<Oom>& last = trace.summary().last_oom;
+  const bool is_last = last && last->at.index == oom.at.index;
+  return is_probe(oom, sites) && (!is_last || judge_last_oom(trace, sites) != OomFate::fatal);
+}
+
 Window analysis_window(const OpenTrace& trace, WindowRequest request) {
   using Part = WindowRequest::Part;
   if (request.part == Part::automatic && !trace.marker()) request.part = Part::all;

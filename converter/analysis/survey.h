@@ -27,6 +27,8 @@ struct Survey {
 bool is_probe(const Oom& oom, CallSites& sites);
 // As fate_of_last_oom(), but it sees when PyTorch itself caught the OOM, whatever ended the process later.
 OomFate judge_last_oom(const Trace& trace, CallSites& sites);
+// A probe of which the job did not die.
+bool is_trial(const Trace& trace, const Oom& oom, CallSites& sites);
 
 // The window in which to look for a peak. Unlike a pickle's, it is by default all that the ring holds.
 Window analysis_window(const OpenTrace& trace, WindowRequest request);

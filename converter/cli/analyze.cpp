@@ -32,7 +32,7 @@ ExitStatus run_analyze(const AnalyzeOptions& options) {
   DeviceFilter filter(request.device, selection);
   return for_each_trace(
       selection, options.json.print_mode(), [&](const OpenTrace& trace, TraceResult& result) {
-        if (filter.passes_over(trace)) return;
+        if (filter.passes_over(trace, result)) return;
         const ListedTrace& source = trace.source();
         CsvRequest analysis = csv_request_beside(source, analysis_window(trace, request),
                                                  output.value_or(source.default_folder()), trace.marker());

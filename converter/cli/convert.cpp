@@ -43,7 +43,6 @@ void tidy_up(const OpenTrace& trace, PickleOutputs extras, Symbolizer& symbolize
 
 void convert_trace(const OpenTrace& trace, const ConvertRequest& conversion, Symbolizer& symbolizer,
                    TraceResult& result) {
-  tidy_up(trace, conversion.extras, symbolizer, result);
   if (conversion.exit_dump_suffices && dumped_at_exit(trace.summary())) return;
 
   const ListedTrace& source = trace.source();
@@ -120,7 +119,8 @@ ExitStatus convert(const TraceSelection& selection, const ConvertRequest& conver
   }
   DeviceFilter filter(conversion.window.device, selection);
   return for_each_trace(selection, conversion.print_mode, [&](const OpenTrace& trace, TraceResult& result) {
-    if (!filter.passes_over(trace)) convert_trace(trace, conversion, symbolizer, result);
+    tidy_up(trace, conversion.extras, symbolizer, result);
+    if (!filter.passes_over(trace, result)) convert_trace(trace, conversion, symbolizer, result);
   });
 }
 

@@ -99,14 +99,17 @@ ExitStatus for_each_trace(const TraceSelection& selection, PrintMode print_mode,
   run_jobs(selection.sources, job, order, results);
 
   ExitStatus status = ExitStatus::done;
+  nlohmann::json::array_t listed;
   for (size_t i = 0; i < results.size(); ++i) {
     const TraceResult& result = results[i];
     print(selection.sources[i], result, print_mode);
     result.data.update({{"notes", result.notes}, {"losses", result.losses}, {"errors", result.errors}});
+    if (!result.is_passed_over || status_of(result) != ExitStatus::done)
+      listed.push_back(std::move(result.data));
     if (status != ExitStatus::failed && status_of(result) != ExitStatus::done) status = status_of(result);
   }
   if (print_mode == PrintMode::json) {
-    fmt::print("{}\n", json_text({{"traces", traces}, {"notes", selection.notes}}, 2));
+    fmt::print("{}\n", json_text({{"traces", listed}, {"notes", selection.notes}}, 2));
   }
   return status;
 }

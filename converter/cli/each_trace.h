@@ -18,6 +18,7 @@ struct TraceResult {
   std::vector<std::string> notes;  // these three go to stderr as well as into the JSON
   std::vector<std::string> losses;
   std::vector<std::string> errors;
+  bool is_passed_over = false;  // then the JSON lists it only if it has troubles
 };
 
 enum class PrintMode : uint8_t {
@@ -43,8 +44,8 @@ class DeviceFilter {
       : device_(device), left_(selection.sources.size()) {}
 
   // Once for each trace. If none uses the device, the last one is let through, to fail and say why.
-  bool passes_over(const Trace& trace) {
-    return device_ && !uses_device(trace.summary(), *device_) && --left_ != 0;
+  bool passes_over(const Trace& trace, TraceResult& result) {
+    return result.is_passed_over = device_ && !uses_device(trace.summary(), *device_) && --left_ != 0;
   }
 
  private:

@@ -55,7 +55,7 @@ ExitStatus run_export(const ExportOptions& options) {
   DeviceFilter filter(request.device, selection);
   size_t ranks_begun = 0, ranks_written = 0;
   const auto add = [&](const OpenTrace& trace, TraceResult& result) {
-    if (filter.passes_over(trace)) return;
+    if (filter.passes_over(trace, result)) return;
     const Window window = request.part == WindowRequest::Part::automatic ? analysis_window(trace, request)
                                                                          : choose_window(trace, request);
     ++ranks_begun;

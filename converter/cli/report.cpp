@@ -79,8 +79,8 @@ ExitStatus run_report(const ReportOptions& options) {
   std::vector<std::string> losses;
   std::multimap<int64_t, std::string> excesses;  // by rank
   ExitStatus status =
-      for_each_trace(selection, PrintMode::troubles, [&](const OpenTrace& trace, TraceResult&) {
-        if (filter.passes_over(trace)) return;
+      for_each_trace(selection, PrintMode::troubles, [&](const OpenTrace& trace, TraceResult& result) {
+        if (filter.passes_over(trace, result)) return;
         RankReport rank(trace, request, sites, key);
         const uint64_t needed = limit ? bytes_against_budget(trace, request, rank) : 0;
         if (is_alone) meet_neighbours(trace, beside, sites, rank);

@@ -91,7 +91,7 @@ ExitStatus run_whatif(const WhatIfOptions& options) {
   DeviceFilter filter(chosen_device, selection);
   return for_each_trace(
       selection, options.json.print_mode(), [&](const OpenTrace& trace, TraceResult& result) {
-        if (filter.passes_over(trace)) return;
+        if (filter.passes_over(trace, result)) return;
         const ScriptEnd end(trace, trace.marker(), sites);
         if (end.state.sleeps_end != 0)
           throw std::runtime_error(trace.folder() +

@@ -32,8 +32,8 @@ struct Numbering {
 
 class DetailPacker {
  public:
-  DetailPacker(const RunTimeline& timeline, const RunSummary& summary, EventRange detail)
-      : timeline_(timeline), summary_(summary), detail_(detail) {
+  DetailPacker(const RunTimeline& timeline, const Trace& trace, EventRange detail)
+      : timeline_(timeline), trace_(trace), summary_(trace.summary()), detail_(detail) {
     texts_("");
   }
 
@@ -54,7 +54,7 @@ class DetailPacker {
       head["failures"].push_back({{"moment", oom.at.index + 1},
                                   {"device", device},
                                   {"size", oom.size},
-                                  {"trial", is_probe(oom, sites)},
+                                  {"trial", is_trial(trace_, oom, sites)},
                                   {"line", sites.of(oom.at.site).line}});
     }
     for (const CallSite* call : calls_.keys) head["sites"].push_back(describe_call(*call));
@@ -216,6 +216,7 @@ class DetailPacker {
   }
 
   const RunTimeline& timeline_;
+  const Trace& trace_;
   const RunSummary& summary_;
   const EventRange detail_;
   ColumnPack pack_;
@@ -229,9 +230,9 @@ class DetailPacker {
 
 }  // namespace
 
-ColumnPack::Packed pack_detail(const RunTimeline& timeline, const RunSummary& summary, EventRange detail,
+ColumnPack::Packed pack_detail(const RunTimeline& timeline, const Trace& trace, EventRange detail,
                                CallSites& sites) {
-  return DetailPacker(timeline, summary, detail).pack(sites);
+  return DetailPacker(timeline, trace, detail).pack(sites);
 }
 
 }  // namespace gpumemtrace

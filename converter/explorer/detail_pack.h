@@ -7,7 +7,7 @@
 namespace gpumemtrace {
 
 // With the blocks that exist at some moment from the begin of `detail` to its end, both included.
-ColumnPack::Packed pack_detail(const RunTimeline& timeline, const RunSummary& summary, EventRange detail,
+ColumnPack::Packed pack_detail(const RunTimeline& timeline, const Trace& trace, EventRange detail,
                                CallSites& sites);
 
 }  // namespace gpumemtrace

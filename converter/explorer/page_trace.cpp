@@ -140,7 +140,7 @@ PageTrace::PageTrace(const RankReport& rank, const WindowRequest& request, const
     timeline.emplace(trace, range, kept, share.events / kEventsPerClockReading + 1, reported, sites);
     show_activity("packing the page");
     while (true) {
-      ColumnPack::Packed packed = pack_detail(*timeline, summary, kept, sites);
+      ColumnPack::Packed packed = pack_detail(*timeline, trace, kept, sites);
       const uint64_t cost = std::max<uint64_t>(packed.text.size(), packed.unpacked_bytes / kMaxExpansion);
       detail = std::move(packed.text);
       if (cost <= share.bytes || kept.size() == 0) break;

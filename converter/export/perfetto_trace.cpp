@@ -17,7 +17,7 @@ constexpr uint64_t kEventsPerProgressReport = 1 << 16;
 class RankTracks final : public EventVisitor {
  public:
   RankTracks(const OpenTrace& trace, const ExportedPart& part, CallSites& sites, PerfettoWriter& out)
-      : part_(part), sites_(sites), out_(out), step_names_(trace.summary()) {
+      : trace_(trace), part_(part), sites_(sites), out_(out), step_names_(trace.summary()) {
     root_ = out.track("GPU memory of " + trace.source().name());
     steps_.track = out.track("steps", root_);
     troubles_ = out.track("OOMs and gaps", root_);
@@ -108,9 +108,10 @@ class RankTracks final : public EventVisitor {
     if (!part_.covers(device)) return;
     PerfettoWriter::Details details = {{"bytes", oom.size}};
     if (oom.device_free) details.emplace_back("device_free", *oom.device_free);
-    const std::string what = device == kHost         ? "out of pinned host memory"
-                             : is_probe(oom, sites_) ? fmt::format("no room for a trial on device {}", device)
-                                                     : fmt::format("out of memory on device {}", device);
+    const std::string what = device == kHost ? "out of pinned host memory"
+                             : is_trial(trace_, oom, sites_)
+                                 ? fmt::format("no room for a trial on device {}", device)
+                                 : fmt::format("out of memory on device {}", device);
     out_.instant(troubles_, oom.at.time_us,
                  fmt::format("{}: {} asked for {}", what, sites_.of(oom.at.site).line, format_size(oom.size)),
                  details);
@@ -150,6 +151,7 @@ class RankTracks final : public EventVisitor {
     --slices.depth;
   }
 
+  const Trace& trace_;
   const ExportedPart& part_;
   CallSites& sites_;
   PerfettoWriter& out_;

@@ -28,8 +28,9 @@ void remove_and_die(int number) {
   std::raise(number);
 }
 
-// A signal that is ignored or handled does not end the process.
+// A signal that is ignored or handled does not end the process. Nor does any end a container's first.
 void catch_deadly_signals() {
+  if (getpid() == 1) return;
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     struct sigaction before{};
     if (sigaction(number, nullptr, &before) == 0 && before.sa_handler == SIG_DFL)

@@ -62,11 +62,11 @@ struct NeedlessGraph {
     for (const KnownBlock& block : job.blocks) {
       if (!block.call) continue;
       if (std::exchange(round, block.round) != block.round) is_in_twin = has_met_untrained = false;
-      if (block->may_be_of(trained)) {
+      if (block.may_be_of(trained)) {
         round_with_graph = block.round;
         is_certain = true;
         is_in_twin = has_met_untrained = false;
-      } else if (block->may_be_of(untrained) && !std::exchange(has_met_untrained, true)) {
+      } else if (block.may_be_of(untrained) && !std::exchange(has_met_untrained, true)) {
         // A reference model gets the trained one's input, and not its output.
         is_in_twin = trained_names.contains({block->module->path, block->module->type});
         is_certain |= is_in_twin;

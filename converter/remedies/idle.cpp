@@ -19,7 +19,7 @@ class IdleFinder {
     for (const KnownBlock& block : job.blocks) {
       if (block.born > job.now) break;
       if (block.call) {
-        for (const ModuleName* maker : block->makers) last_calls_[maker] = &block;
+        for (const ModuleName* maker : block.makers()) last_calls_[maker] = &block;
       }
       if (block.call && block.round == job.round && !first_of_pass_) first_of_pass_ = &block;
       if (block->is_backward()) last_backward_ = &block;
@@ -261,7 +261,7 @@ class IdleFinder {
     std::set<uint32_t> rounds;
     KnownBlocks weights;
     for (const KnownBlock& block : job_.blocks) {
-      if (!modules.contains(block->module) && !block->may_be_of(modules)) continue;
+      if (!modules.contains(block->module) && !block.may_be_of(modules)) continue;
       if (block.call) rounds.insert(block.round);
       if (block->category == Category::parameters && block.is_in_use_at(job_.now)) weights.push_back(&block);
       if (block->is_backward() || (job_.is_saved(block) && block.is_in_use_at(job_.now))) return;

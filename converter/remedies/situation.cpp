@@ -145,23 +145,43 @@ void Situation::describe_blocks(CallSites& sites) {
   }
 }
 
+// A module is current from its first parameter on, until the same code makes it again after a model call.
 void Situation::find_makers() {
-  std::map<std::pair<std::string_view, std::string_view>, std::vector<const ModuleName*>> by_name;
-  for (const BlockTraits& traits : traits_) {
-    if (traits.category != Category::parameters || !traits.module) continue;
-    auto& namesakes = by_name[{traits.module->path, traits.module->type}];
-    if (std::ranges::count(namesakes, traits.module) == 0) namesakes.push_back(traits.module);
+  std::map<std::pair<std::string_view, std::string_view>, std::vector<Maker>> by_name;
+  std::map<const ModuleName*, Digest> made_by;
+  uint64_t last_call = 0;
+  for (const KnownBlock& block : blocks) {
+    if (block->is_forward()) last_call = block.born;
+    if (block->category != Category::parameters || !block->module) continue;
+    if (!made_by.try_emplace(block->module, block->operation).second) continue;
+    std::vector<Maker>& namesakes = by_name[{block->module->path, block->module->type}];
+    for (auto& [module, events] : namesakes) {
+      if (events.begin < last_call && made_by[module] == block->operation)
+        events.end = std::min(events.end, block.born);
+    }
+    namesakes.push_back({block->module, {block.born, kNever}});
   }
   for (BlockTraits& traits : traits_) {
-    if (!traits.module) continue;
-    const auto namesakes = by_name.find({traits.module->path, traits.module->type});
-    if (namesakes == by_name.end()) continue;
-    if (std::ranges::count(namesakes->second, traits.module) != 0) {
-      traits.makers = {traits.module};
-    } else if (traits.site->site && code_origin(*traits.site->site)) {
-      traits.makers = namesakes->second;
+    if (made_by.contains(traits.module)) {
+      traits.makers = {{traits.module}};
+    } else if (traits.module && traits.site->site && code_origin(*traits.site->site)) {
+      traits.makers = by_name[{traits.module->path, traits.module->type}];
     }
   }
+}
+
+std::vector<const ModuleName*> KnownBlock::makers() const {
+  std::vector<const ModuleName*> modules;
+  for (const Maker& maker : traits->makers) {
+    if (maker.while_current.contains(born)) modules.push_back(maker.module);
+  }
+  return modules;
+}
+
+bool KnownBlock::may_be_of(const std::set<const ModuleName*>& modules) const {
+  return std::ranges::any_of(traits->makers, [&](const Maker& maker) {
+    return maker.while_current.contains(born) && modules.contains(maker.module);
+  });
 }
 
 void Situation::find_rounds() {

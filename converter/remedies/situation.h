@@ -11,6 +11,12 @@
 
 namespace gpumemtrace {
 
+// A module with parameters, and when a block may be its work.
+struct Maker {
+  const ModuleName* module = nullptr;
+  EventRange while_current{0, kNever};
+};
+
 // What blocks of one kind have in common.
 struct BlockTraits {
   bool is_model_state() const {
@@ -21,9 +27,6 @@ struct BlockTraits {
   bool is_data() const {
     return !is_model_state() && category != Category::workspace && category != Category::communication &&
            category != Category::weight_copies && category != Category::kv_cache;
-  }
-  bool may_be_of(const std::set<const ModuleName*>& modules) const {
-    return std::ranges::any_of(makers, [&](const ModuleName* maker) { return modules.contains(maker); });
   }
   bool is_forward() const { return site->role == Role::forward; }
   bool is_backward() const { return site->role == Role::backward || site->role == Role::recomputation; }
@@ -36,16 +39,17 @@ struct BlockTraits {
   std::span<const uint64_t> shape;  // empty where it is unknown
   std::string dtype;
   const ModuleName* module = nullptr;
-  // The modules with parameters whose work it may be. Compiled code tells only a name, which models may
-  // share.
-  std::vector<const ModuleName*> makers;
-  std::string layer;  // "model.layers.3" for any module in that one
+  std::vector<Maker> makers;  // several where compiled code tells only a name that models share
+  std::string layer;          // "model.layers.3" for any module in that one
   bool is_checkpointed = false;
 };
 
 struct KnownBlock : ScriptedBlock {
   const BlockTraits* operator->() const { return traits; }
   bool is_in_use_at(uint64_t moment) const { return born < moment && moment <= let_go; }
+  // The modules with parameters whose work it may be.
+  std::vector<const ModuleName*> makers() const;
+  bool may_be_of(const std::set<const ModuleName*>& modules) const;
   bool is_held_by_graph() const { return holder && holder->path.find(kGraphInHolder) != std::string::npos; }
   // Then it would stay although autograd let go of it.
   bool is_held_by_variable() const { return holder && !is_held_by_graph(); }

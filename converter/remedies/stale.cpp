@@ -168,7 +168,7 @@ class StaleFinder {
     for (const KnownBlock& block : job_.blocks) {
       if (block->category == Category::parameters && block.is_in_use_at(job_.now)) running.clear();
       if (block.call && block.round + 1 >= job_.round && block.born < job_.now)
-        running.insert(block->makers.begin(), block->makers.end());
+        std::ranges::copy(block.makers(), std::inserter(running, running.end()));
     }
     std::map<std::string, KnownBlocks> by_holder;
     for (const KnownBlock* block : job_.live) {
@@ -178,7 +178,7 @@ class StaleFinder {
     for (const auto& [name, blocks] : by_holder) {
       std::set<int64_t> steps;
       for (const KnownBlock* block : blocks) {
-        if ((*block)->told == BlockRole::parameter) steps.insert(job_.script.step_at(block->born));
+        if ((*block)->category == Category::parameters) steps.insert(job_.script.step_at(block->born));
       }
       if (steps.size() < 3) continue;
       const KnownBlocks old = take([&](const KnownBlock& block) {

@@ -46,7 +46,9 @@ Window latest(const Trace& trace, uint64_t count) {
 std::optional<Window> up_to_peak(const Trace& trace, EventRange within, Gauge gauge) {
   const auto peak = highest_peak(trace, within, gauge);
   if (!peak) return std::nullopt;
-  Window window{ending_at(trace, peak->events, std::min(kRecentEvents, peak->events - within.begin)),
+  // What is at its highest from the start got there earlier.
+  const uint64_t rise = peak->events == within.begin ? kRecentEvents : peak->events - within.begin;
+  Window window{ending_at(trace, peak->events, std::min(kRecentEvents, rise)),
                 "up to the peak of " + peak_name(trace, *peak, gauge.measure)};
   const auto of_all_time = highest_peak(trace.summary(), gauge);
   if (within == trace.range() && of_all_time && of_all_time->events != peak->events) {
@@ -57,9 +59,11 @@ std::optional<Window> up_to_peak(const Trace& trace, EventRange within, Gauge ga
   return window;
 }
 
-Window up_to_oom(const Trace& trace, Gauge gauge) {
-  const std::optional<Oom>& oom = trace.summary().last_oom;
-  if (!oom) fail(trace, "the process never ran out of memory; leave out --oom");
+Window up_to_oom(const Trace& trace, Gauge gauge, const std::optional<DumpMarker>& dump = {}) {
+  if (!trace.summary().last_oom) fail(trace, "the process never ran out of memory; leave out --oom");
+  const std::optional<Oom> oom =
+      dump ? trace.state_at(dump_window(trace, *dump).events.end).last_oom : trace.summary().last_oom;
+  if (!oom) fail(trace, "the process ran out of memory only after this dump; leave out --oom");
   if (gauge.device && trace.summary().heap(oom->heap).device != gauge.device)
     fail(trace, fmt::format("its last failed request was not on device {}", *gauge.device));
   const std::string name =
@@ -175,8 +179,7 @@ Window choose_window(const OpenTrace& trace, const WindowRequest& request) {
       fail(trace,
            fmt::format("it holds no {} memory, so there is no peak of it", measure_name(gauge.measure)));
     case WindowRequest::Part::oom:
-      if (dump && dump->is_of_oom()) break;
-      return up_to_oom(trace, gauge);
+      return up_to_oom(trace, gauge, dump);
     case WindowRequest::Part::steps:
       return of_steps(trace, request.steps);
     case WindowRequest::Part::automatic:

@@ -59,9 +59,9 @@ class Watcher:
             owner = functools.reduce(getattr, parents, owner)
             if self.done:  # a package that imports lazily has just done so
                 return
-            if not isinstance(owner, type | ModuleType):
-                raise TypeError("name the class, and not an object of it")
             method = inspect.getattr_static(owner, last)
+            if not isinstance(owner, type) and last not in getattr(owner, "__dict__", ()):
+                raise TypeError("name the class, and not an object of it")
             if isinstance(method, staticmethod | classmethod):
                 setattr(owner, last, type(method)(marking(method.__func__, self.mark)))
             elif inspect.isroutine(method):

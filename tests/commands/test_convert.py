@@ -231,6 +231,7 @@ def test_on_a_dump_the_peak_and_the_oom_are_its_own(job):
         return events(load_checked(path))[-1]
 
     assert last_event("iteration_0_oom", "--oom")["size"] == 9 * MIB
+    assert last_event("iteration_1", "--oom")["size"] == 10 * MIB
     assert last_event("iteration_1", "--peak")["size"] == 2000
 
 
@@ -239,7 +240,8 @@ def test_a_device_chooses_the_ranks_that_use_it(job, command):
     for rank in (0, 1):
         device = [program("device_use"), "device", rank, "alloc", 1]
         job.run(*device, devices=2, env={"RANK": str(rank)}, RUN="both")
-    job.command(command, job.out, "--device", 1, "-o", "chosen")
+    printed = job.command(command, job.out, "--device", 1, "-o", "chosen", "--json").stdout
+    assert [trace["rank"] for trace in json.loads(printed)["traces"]] == [1]
     assert [path.name[:5] for path in (job.folder / "chosen").iterdir()] == ["rank1"]
     assert "did not use device 2" in job.command(command, job.out, "--device", 2, status=1).stderr
 

@@ -164,6 +164,20 @@ def test_a_method_of_an_object_is_refused_and_still_works(job):
     assert (result.stdout, result.stderr.count("name the class")) == ("ran\n", 1)
 
 
+def test_a_function_that_an_object_keeps_begins_steps(job):
+    (job.folder / "engine.py").write_text("import types\nhooks = types.SimpleNamespace(run=lambda: None)\n")
+    code = """if True:
+        import ctypes, engine
+        cuda, block = ctypes.CDLL(None), ctypes.c_void_p()
+        for size in range(1000, 1003):
+            engine.hooks.run()
+            cuda.cudaMalloc(ctypes.byref(block), size)
+            cuda.cudaFree(block)
+    """
+    job.run(sys.executable, "-c", code, STEP_ON="python:engine.hooks.run", STEPS=1)
+    assert freed_sizes(job.dump("iteration_1")) == [1001]
+
+
 def test_a_method_in_a_package_that_imports_lazily_begins_one_step_a_call(job):
     (job.folder / "package").mkdir()
     (job.folder / "package/__init__.py").write_text(

@@ -221,3 +221,17 @@ def teacher_in_a_cuda_graph(fix):
     with torch.no_grad(), torch.cuda.graph(graph):
         target = teacher(prompt)
     distil(fix, student, lambda batch: graph.replay() or target.expand_as(batch))
+
+
+@case(right=["release_held"], holder="kept", leaks=1)
+def sweep_of_compiled_models(fix):
+    """Their modules have the same names, and only the newest runs."""
+    kept = []
+    for _ in range(8):
+        model = stack(8)
+        kept.append(model)
+        optimizer, compiled = sgd(model), torch.compile(model, backend="aot_eager")
+        for _ in range(3):
+            step(compiled, optimizer, ones(3072, 2048))
+        if fix == "release_held":
+            model.cpu()

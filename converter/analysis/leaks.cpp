@@ -7,6 +7,7 @@
 #include <functional>
 #include <set>
 
+#include "converter/model/label.h"
 #include "converter/traces/source.h"
 #include "format/base/values.h"
 

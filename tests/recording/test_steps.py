@@ -88,17 +88,23 @@ def test_inference_with_regions_and_a_named_method(job):
     assert planted(job.dump("before_eval")) == [0, 500, 1, 501, 2, 502, 3, 503]
 
 
+def four_calls(module, call):
+    """A job in which `work()` allocates 1000 bytes in the first call, 1001 in the next, and so on."""
+    return f"""if True:
+        import ctypes, {module}
+        cuda, block = ctypes.CDLL(None), ctypes.c_void_p()
+        for size in range(1000, 1004):
+            work = lambda: cuda.cudaMalloc(ctypes.byref(block), size)
+            {call}
+            cuda.cudaFree(block)
+    """
+
+
 @pytest.mark.parametrize("python", [sys.executable, DOWNLOADS / "python3.14/bin/python"])
 def test_a_named_method_of_an_imported_class(job, python):
     (job.folder / "package").mkdir()
     (job.folder / "package/engine.py").write_text("class Engine:\n  @staticmethod\n  def run(work): work()\n")
-    code = """if True:
-        import ctypes, package.engine
-        cuda, block = ctypes.CDLL(None), ctypes.c_void_p()
-        for size in range(1000, 1004):
-            package.engine.Engine().run(lambda: cuda.cudaMalloc(ctypes.byref(block), size))
-            cuda.cudaFree(block)
-    """
+    code = four_calls("package.engine", "package.engine.Engine().run(work)")
     job.run(python, "-c", code, pytorch=True, STEP_ON="python:package.engine.Engine.run", STEPS="1-2")
     assert freed_sizes(job.dump("iteration_1-2")) == [1001, 1002]
 
@@ -166,14 +172,7 @@ def test_a_method_of_an_object_is_refused_and_still_works(job):
 
 def test_a_function_that_an_object_keeps_begins_steps(job):
     (job.folder / "engine.py").write_text("import types\nhooks = types.SimpleNamespace(run=lambda: None)\n")
-    code = """if True:
-        import ctypes, engine
-        cuda, block = ctypes.CDLL(None), ctypes.c_void_p()
-        for size in range(1000, 1003):
-            engine.hooks.run()
-            cuda.cudaMalloc(ctypes.byref(block), size)
-            cuda.cudaFree(block)
-    """
+    code = four_calls("engine", "engine.hooks.run(); work()")
     job.run(sys.executable, "-c", code, STEP_ON="python:engine.hooks.run", STEPS=1)
     assert freed_sizes(job.dump("iteration_1")) == [1001]
 
@@ -184,13 +183,7 @@ def test_a_method_in_a_package_that_imports_lazily_begins_one_step_a_call(job):
         "import importlib\ndef __getattr__(name): return importlib.import_module(f'package.{name}')\n"
     )
     (job.folder / "package/engine.py").write_text("class Engine:\n  def run(self, work): work()\n")
-    code = """if True:
-        import ctypes, package
-        cuda, block = ctypes.CDLL(None), ctypes.c_void_p()
-        for size in range(1000, 1004):
-            package.engine.Engine().run(lambda: cuda.cudaMalloc(ctypes.byref(block), size))
-            cuda.cudaFree(block)
-    """
+    code = four_calls("package", "package.engine.Engine().run(work)")
     job.run(sys.executable, "-c", code, pytorch=True, STEP_ON="python:package.engine.Engine.run", STEPS="1-2")
     assert freed_sizes(job.dump("iteration_1-2")) == [1001, 1002]
 
